@@ -1,4 +1,4 @@
-//! `replay export`. `.ci/checks/pprof` has pprof itself read that format.
+//! `replay export`. `.ci/slow/pprof` has pprof itself read that format.
 
 use serde_json::{Value, json};
 

@@ -5,6 +5,7 @@ mod corpora;
 mod docs;
 mod export;
 mod interface;
+mod layout;
 mod measure;
 mod planted;
 mod record;

@@ -3,7 +3,7 @@
 use crate::planted;
 use crate::support::Scratch;
 
-/// `.ci/checks/planted-faults` does the same with a million events.
+/// `.ci/slow/planted-faults` does the same with a million events.
 fn is_caught_and_shrunk(fault: &str) {
     let scratch = planted::with_library();
     let trigger = planted::write_deep_trace(&scratch, 3000, fault == "lost_contents");

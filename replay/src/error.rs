@@ -2,7 +2,7 @@
 
 use heapreplay_format::Address;
 
-use crate::moment::Moment;
+use crate::steps::Moment;
 
 /// Why a trace could not be replayed: bad input, a limit or a failure of the system.
 #[derive(Debug, thiserror::Error)]

@@ -1,21 +1,23 @@
 //! Replays allocation traces to test, gate and compare allocators.
 //!
-//! Data moves one way, and imports point up this list:
+//! A module imports only from those above it in this list, and a test holds them to that.
 //!
-//! - `translate` turns the records of one process into steps over dense numbers.
-//! - `engine` performs steps on an allocator.
-//! - `run` joins the two into one replay and its figures.
-//! - `sites` names call stacks, and `profile` sums them over many runs.
-//! - `supervise` watches a replay in another process for a crash, a hang or too much memory.
-//! - `worker` does a job in a fresh process, on any malloc library.
-//! - `measure` takes time and memory figures in workers.
-//! - `verify` checks every block of a replay, and `history` explains a failure from the log.
-//! - `gate` holds a corpus against its baselines, and `shrink` reduces a trace that fails.
-//! - `library` is [`Gate`], which offers those three to an allocator's own tests.
-//! - `report` explains where the memory goes, and `export` writes traces for other tools.
-//! - `cli` is the `replay` command.
+//! - `system` is what we ask of Linux: processes, threads, clocks, files, memory and limits.
+//! - `steps` translates events into steps over dense slot numbers, and stores them on a tape.
+//! - `allocator` is the catalogue: names, libraries, versions, settings, and the calls of each.
+//! - `engine` has the loop that performs steps, on one thread or on several.
+//! - `worker` runs that loop in a fresh process, and turns a crash or a hang into a finding.
+//! - `sites` names call stacks, and sums them into profiles.
+//! - `measure` takes the time, latency and memory of one run.
+//! - `compare` pairs runs, tells a difference from noise, and gives the verdict.
+//! - `tune` searches allocators and their settings.
+//! - `verify` checks that an allocator is correct, and explains a finding from the log.
+//! - `scenario` makes traces of our own: it generates them, shrinks them and writes them as C.
+//! - `gate` holds a corpus against its baselines. [`Gate`] offers that to an allocator's own tests.
+//! - `report` draws where the memory goes, and exports traces for other tools.
+//! - `cli` is the `replay` command: flags in, text and JSON out.
 //!
-//! The other modules are small things that several of these share.
+//! `error` serves them all.
 
 #![cfg_attr(
     not(feature = "cli"),
@@ -32,42 +34,24 @@ mod allocator;
 pub mod cli;
 mod engine;
 mod error;
-#[cfg(feature = "cli")]
-mod export;
-mod finding;
 mod gate;
-mod history;
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod internals;
-mod library;
-#[cfg(feature = "cli")]
-mod lives;
-mod machine;
 #[cfg(feature = "cli")]
 mod measure;
-mod moment;
-#[cfg(feature = "cli")]
-mod numbering;
-mod output;
-#[cfg(feature = "cli")]
-mod profile;
 #[cfg(feature = "cli")]
 mod report;
-mod run;
-mod shrink;
+mod scenario;
 #[cfg(feature = "cli")]
 mod sites;
-mod supervise;
-mod translate;
-mod units;
+mod steps;
+mod system;
 mod verify;
-mod wire;
-#[cfg(feature = "cli")]
 mod worker;
 
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub use cli::internals;
 use error::Error;
-pub use library::{Gate, Report};
+pub use gate::{Gate, Report};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/regression-testing.md")]

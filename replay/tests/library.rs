@@ -10,7 +10,7 @@ use heapreplay::Gate;
 use heapreplay_pools::{Error, Heap};
 use tempfile::TempDir;
 
-/// `.ci/checks/planted-faults` builds this file optimised, for the full size.
+/// `.ci/slow/planted-faults` builds this file optimised, for the full size.
 const DEEP: u64 = if cfg!(debug_assertions) {
     20_000
 } else {

@@ -7,12 +7,13 @@ use super::measuring::{Entry, MeasureArgs, bytes, nanos, spread};
 use super::terminal::{self, Table};
 use super::verdict::Verdict;
 use super::{Status, figures};
+use crate::Error;
 use crate::allocator::{Allocator, LIBRARIES};
-use crate::supervise::Limits;
-use crate::translate::{Source, Summary};
-use crate::units::{Bytes, Count, Seconds, counted};
+use crate::steps::{Source, Summary};
+use crate::system::units::{Bytes, Count, Seconds, counted};
+use crate::verify::history;
 use crate::worker::Worker;
-use crate::{Error, history};
+use crate::worker::supervise::Limits;
 
 /// Compared by default, after the malloc libraries.
 const OURS: [&str; 3] = ["slab", "mvff", "null"];

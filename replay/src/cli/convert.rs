@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use heapreplay_format::{Event, Trace, Writer};
 
 use super::{Status, terminal};
-use crate::translate::is_counted;
-use crate::units::counted;
-use crate::{Error, output};
+use crate::Error;
+use crate::steps::is_counted;
+use crate::system::output;
+use crate::system::units::counted;
 
 /// Write any readable trace as .evlog, with all its processes
 #[derive(clap::Args)]

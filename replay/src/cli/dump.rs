@@ -7,9 +7,10 @@ use heapreplay_format::{Address, Event, Record, TextWriter, Trace};
 
 use super::input::warn_if_incomplete;
 use super::{Status, terminal};
+use crate::Error;
 use crate::sites::{Family, Names, Place};
-use crate::translate::{ProcessChoice, Source, is_counted};
-use crate::{Error, output};
+use crate::steps::{ProcessChoice, Source, is_counted};
+use crate::system::output;
 
 /// Print a trace's text form, or one address's history
 #[derive(clap::Args)]

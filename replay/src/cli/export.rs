@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use super::input::TraceArgs;
 use super::{Status, figures, terminal};
-use crate::export::{Export, Format};
-use crate::{Error, output};
+use crate::Error;
+use crate::report::export::{Export, Format};
+use crate::system::output;
 
 /// Write a trace for another tool: pprof, a flame graph, Perfetto or a spreadsheet
 #[derive(clap::Args)]

@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::terminal::Table;
-use crate::finding::Finding;
-use crate::history::Explained;
-use crate::run::Outcome;
-use crate::translate::{Process, Source, Summary};
-use crate::units::{Count, counted, shortened};
+use crate::engine::Finding;
+use crate::engine::run::Outcome;
+use crate::steps::{Process, Source, Summary};
+use crate::system::units::{Count, counted, shortened};
+use crate::verify::history::Explained;
 
 /// How many rows a table of processes or pools shows. JSON has them all.
 pub(super) const ROWS_SHOWN: usize = 10;

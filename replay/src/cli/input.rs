@@ -6,9 +6,10 @@ use std::time::Duration;
 use heapreplay_format::{Event, Record, Trace};
 
 use super::terminal;
-use crate::supervise::Limits;
-use crate::translate::{ProcessChoice, Source};
-use crate::{Error, machine};
+use crate::Error;
+use crate::steps::{ProcessChoice, Source};
+use crate::system::machine;
+use crate::worker::supervise::Limits;
 
 #[derive(clap::Args)]
 pub(super) struct TraceArgs {

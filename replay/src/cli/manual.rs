@@ -8,7 +8,8 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 
 use super::{Cli, Status};
-use crate::{Error, output};
+use crate::Error;
+use crate::system::output;
 
 /// Print a completion script for a shell
 #[derive(clap::Args)]

@@ -9,11 +9,11 @@ use super::input::TimeoutArgs;
 use super::{figures, terminal};
 use crate::Error;
 use crate::allocator::AllocatorKind;
+use crate::engine::run::{self, Outcome};
 use crate::measure::{self, Measured, Plan, Samples};
-use crate::run::{self, Outcome};
-use crate::translate::{Source, Summary};
-use crate::units::{Bytes, Count, Seconds, counted, percent};
-use crate::worker::{Tape, Worker};
+use crate::steps::{Source, Summary, Tape};
+use crate::system::units::{Bytes, Count, Seconds, counted, percent};
+use crate::worker::Worker;
 
 /// Past this many steps a run is long enough to be steady, and fewer are made.
 const LONG_TRACE_STEPS: u64 = 20_000_000;

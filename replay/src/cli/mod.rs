@@ -7,6 +7,8 @@ mod dump;
 mod export;
 mod figures;
 mod input;
+#[cfg(feature = "internals")]
+pub mod internals;
 mod jobs;
 mod manual;
 mod measuring;

@@ -10,10 +10,11 @@ use super::input::warn_if_incomplete;
 use super::sites::{SiteArgs, site_cell, site_json};
 use super::terminal::{self, Table};
 use super::{Status, figures};
-use crate::profile::{Builder, Figures, Histogram, Profile, Saved, Store, is_profile};
+use crate::Error;
+use crate::sites::profile::{Builder, Figures, Histogram, Profile, Saved, Store, is_profile};
 use crate::sites::{Names, Site};
-use crate::units::{Bytes, Count, counted};
-use crate::{Error, output};
+use crate::system::output;
+use crate::system::units::{Bytes, Count, counted};
 
 /// Sum traces into a profile of call sites, or show one, or the difference of two
 #[derive(clap::Args)]

@@ -9,9 +9,10 @@ use heapreplay_recorder::{C_HEADER, CommandRecorder, Outcome};
 
 use super::input::parse_size;
 use super::{Status, profile, terminal};
-use crate::profile::{LiveProfile, Store};
-use crate::units::{Bytes, counted};
-use crate::{Error, output};
+use crate::Error;
+use crate::sites::profile::{LiveProfile, Store};
+use crate::system::output;
+use crate::system::units::{Bytes, counted};
 
 /// As with `env` and `timeout`, a status that programs rarely use.
 const OWN_FAILURE: u8 = 125;

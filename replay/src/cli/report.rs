@@ -7,12 +7,14 @@ use serde_json::{Value, json};
 use super::input::{BudgetArgs, TimeoutArgs, TraceArgs};
 use super::terminal::{self, Table};
 use super::{Status, compare, figures};
+use crate::Error;
 use crate::allocator::{Allocator, AllocatorKind, LIBRARIES};
-use crate::report::verdict;
-use crate::report::{Footprint, MAX_ALLOCATORS, Observation, Placement, Report, notable, page};
-use crate::translate::Source;
-use crate::units::{Bytes, Count, percent};
-use crate::{Error, output};
+use crate::report::{
+    Footprint, MAX_ALLOCATORS, Observation, Placement, Report, notable, page, verdict,
+};
+use crate::steps::Source;
+use crate::system::output;
+use crate::system::units::{Bytes, Count, percent};
 
 const SITES_SHOWN: usize = 5;
 const SITES_IN_JSON: usize = 100;

@@ -9,11 +9,11 @@ use super::measuring::{Entry, MeasureArgs};
 use super::terminal::{self, Table};
 use crate::Error;
 use crate::allocator::{Allocator, AllocatorKind};
+use crate::engine::run::{self, Outcome};
 use crate::engine::{Engine, PlacementCheck, Placements};
-use crate::history::{self, Explained};
-use crate::run::{self, Outcome};
-use crate::translate::{Source, Summary};
-use crate::units::{Bytes, Count, Seconds, counted};
+use crate::steps::{Source, Summary};
+use crate::system::units::{Bytes, Count, Seconds, counted};
+use crate::verify::history::{self, Explained};
 use crate::verify::{InWorker, verify};
 use crate::worker::Worker;
 

@@ -9,11 +9,12 @@ use serde_json::json;
 
 use super::input::{BudgetArgs, TimeoutArgs, TraceArgs, parse_seconds, parse_size};
 use super::{Status, figures, terminal};
+use crate::Error;
 use crate::allocator::Allocator;
-use crate::shrink::{self, Monitor, Phase, Waste};
-use crate::units::counted;
+use crate::scenario::shrink::{self, Monitor, Phase, Waste};
+use crate::system::output;
+use crate::system::units::counted;
 use crate::verify::InWorker;
-use crate::{Error, output};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 

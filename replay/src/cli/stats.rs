@@ -7,8 +7,8 @@ use super::sites::SiteArgs;
 use super::{Status, figures, terminal};
 use crate::Error;
 use crate::sites::Tally;
-use crate::translate::{Source, Steps, Summary};
-use crate::units::{Bytes, Count, Seconds, counted};
+use crate::steps::{Source, Steps, Summary};
+use crate::system::units::{Bytes, Count, Seconds, counted};
 
 /// Describe a trace without replaying it
 #[derive(clap::Args)]

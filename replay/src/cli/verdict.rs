@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::measuring::Entry;
 use crate::measure::{Measured, Resolution, Samples};
-use crate::units::Count;
+use crate::system::units::Count;
 
 /// Fresh processes differ by a few percent in time, and by a few cache misses however short.
 const TIME: Resolution = Resolution {

@@ -9,10 +9,10 @@ use memmap2::MmapRaw;
 
 use super::extents::{ScriptedSource, SharedScript, reserve};
 use super::meter::Meter;
-use super::null::Null;
 use super::{ClassChoice, Heaps, Performed, put};
-use crate::finding::{Fault, Finding};
-use crate::translate::{ArenaId, ArenaKind, Moment, Op, PoolId};
+use crate::allocator::Null;
+use crate::engine::{Fault, Finding};
+use crate::steps::{ArenaId, ArenaKind, Moment, Op, PoolId};
 
 const DEFAULT_GRAIN: usize = 4096;
 

@@ -5,12 +5,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use hashbrown::HashMap;
 use heapreplay_pools::{Class, Identity, Observer, Operation};
 
-use crate::translate::MAX_LISTED_POOLS;
+use crate::steps::MAX_LISTED_POOLS;
 
 /// What one logged pool was replayed on, and the most that it held.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct PoolFigures {
-    #[serde(with = "crate::wire::class")]
+    #[serde(with = "crate::system::wire::class")]
     pub(crate) class: Class,
     pub(crate) peak_footprint: u64,
 }

@@ -5,12 +5,13 @@
 //! where it cannot truncate, a truncation is a resize and a span is freed with its last part.
 
 mod arenas;
-mod choice;
 mod extents;
+mod finding;
 mod meter;
-mod null;
 mod placement;
 mod points;
+mod progress;
+pub(crate) mod run;
 
 use std::ptr::NonNull;
 
@@ -18,13 +19,13 @@ use heapreplay_format::Address;
 use heapreplay_pools::{Error, FreeSupport, Heap};
 
 use self::arenas::OwnPools;
-pub(crate) use self::choice::ClassChoice;
+pub(crate) use self::finding::{Fault, Finding};
 pub(crate) use self::meter::PoolFigures;
-pub(crate) use self::null::Null;
 pub(crate) use self::placement::{PlacementCheck, Placements};
 use self::points::Point;
-use crate::finding::{Fault, Finding};
-use crate::translate::{Block, Moment, Op, PoolId, Slot, Step};
+pub(crate) use self::progress::{Cursor, MAX_THREADS, Progress};
+use crate::allocator::{ClassChoice, Null};
+use crate::steps::{Block, Moment, Op, PoolId, Slot, Step};
 
 pub(crate) type Performed = Result<(), Box<Finding>>;
 

@@ -12,8 +12,8 @@ use super::arenas::OwnPools;
 use super::extents::{Coverage, Script, SharedScript};
 use super::{ClassChoice, Engine, Performed, Watcher, put};
 use crate::Error;
-use crate::finding::{Fault, Finding};
-use crate::translate::{Moment, Op, PointId, PoolId, Source, Step, Steps};
+use crate::engine::{Fault, Finding};
+use crate::steps::{Moment, Op, PointId, PoolId, Source, Step, Steps};
 
 /// The names are JSON keys.
 #[derive(Clone, Copy, Debug, Default, Serialize)]

@@ -7,7 +7,7 @@ use heapreplay_format::Address;
 use heapreplay_pools::{Buffer, Error, FreeSupport, Heap};
 
 use super::{Engine, Performed, failed, put};
-use crate::translate::{Block, Moment, PointId, PoolId};
+use crate::steps::{Block, Moment, PointId, PoolId};
 
 pub(super) struct Point {
     pool: PoolId,

@@ -6,10 +6,10 @@ use super::config::{Percent, Tolerance};
 use super::diff::{Change, Judgement, Value};
 use super::{Checked, Standing, standing_after};
 use crate::Error;
-use crate::history::Explained;
 use crate::measure::{Plan, Samples, measure};
-use crate::translate::Source;
-use crate::worker::{Tape, Worker};
+use crate::steps::{Source, Tape};
+use crate::verify::history::Explained;
+use crate::worker::Worker;
 
 /// The runs are doubled from the first of these to the second, until the interval decides.
 const FEWEST_RUNS: usize = 8;

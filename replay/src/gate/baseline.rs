@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{printable, toml_file};
-use crate::translate::Summary;
+use crate::Error;
+use crate::steps::Summary;
+use crate::system::output;
 use crate::verify::Verdict;
-use crate::{Error, output};
 
 const EXTENSION: &str = "baseline";
 const HEADING: &str =

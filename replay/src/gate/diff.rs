@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::baseline::Figures;
 use super::config::{Percent, Placements, Tolerance};
-use crate::units::{Count, Seconds};
+use crate::system::units::{Count, Seconds};
 use crate::verify::PAGE;
 
 /// Where an allocator's memory begins within a page may differ from build to build.

@@ -6,6 +6,7 @@ pub(crate) mod baseline;
 pub(crate) mod config;
 pub(crate) mod corpus;
 mod diff;
+mod interface;
 mod outcome;
 mod toml_file;
 
@@ -18,10 +19,11 @@ use heapreplay_format::{Text, Trace};
 use self::baseline::{Baseline, Figures};
 use self::corpus::Member;
 use self::diff::{Change, Judgement};
+pub use self::interface::{Gate, Report};
 pub(crate) use self::outcome::{Account, Checked, Standing};
 use crate::Error;
-use crate::history::{self, Explained};
-use crate::translate::{Source, Steps, Summary};
+use crate::steps::{Source, Steps, Summary};
+use crate::verify::history::{self, Explained};
 use crate::verify::{self, Subject};
 
 /// What a trace is held against, once it has been verified.

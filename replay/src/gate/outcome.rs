@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::baseline::Figures;
 use super::diff::Change;
 use super::printable;
-use crate::history::Explained;
-use crate::units::counted;
+use crate::system::units::counted;
+use crate::verify::history::Explained;
 
 /// The names are JSON values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

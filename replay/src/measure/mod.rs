@@ -1,6 +1,5 @@
 //! Measuring allocators: interleaved passes over one tape, each in a fresh worker.
 
-mod clock;
 mod observer;
 mod pass;
 mod samples;
@@ -12,11 +11,9 @@ pub(crate) use self::pass::{Idle, Pass};
 pub(crate) use self::samples::{Resolution, Samples};
 use crate::Error;
 use crate::allocator::AllocatorKind;
-use crate::engine::PoolFigures;
-use crate::finding::Finding;
-use crate::supervise::MAX_THREADS;
-use crate::translate::Summary;
-use crate::worker::{self, Tape, Worker};
+use crate::engine::{Finding, MAX_THREADS, PoolFigures};
+use crate::steps::{Summary, Tape};
+use crate::worker::{self, Worker};
 
 /// On real threads the live bytes stay within this part of their peak of the log's...
 const SLACK_PARTS: u64 = 64;

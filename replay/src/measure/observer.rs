@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-use super::clock::{self, Pace};
-use crate::engine::{Engine, Performed, Watcher};
-use crate::finding::{Fault, Finding};
-use crate::translate::{Moment, Op, Step};
-use crate::worker::resident::{exact_resident, high_water};
-use crate::worker::{Task, touch};
-use crate::{Error, machine, supervise};
+use crate::Error;
+use crate::engine::{Engine, Fault, Finding, Performed, Watcher};
+use crate::steps::{Moment, Op, Step};
+use crate::system::clock::{self, Pace};
+use crate::system::machine;
+use crate::system::resident::{exact_resident, high_water, touch};
+use crate::worker::{Task, supervise};
 
 /// The budget is checked after so many bytes have been asked for.
 const BYTES_BETWEEN_CHECKS: u64 = 1 << 20;

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::clock::{page_faults, timed};
 use super::observer::{Brief, Observed, Observer};
 use super::threads::Threads;
 use crate::Error;
-use crate::engine::{Engine, PoolFigures, Watcher};
-use crate::finding::Finding;
-use crate::worker::resident::{exact_resident, load_own_code};
-use crate::worker::{Job, Player, Task};
+use crate::engine::{Engine, Finding, PoolFigures, Watcher};
+use crate::steps::Player;
+use crate::system::clock::{page_faults, timed};
+use crate::system::resident::{exact_resident, load_own_code};
+use crate::worker::{Job, Task};
 
 /// Replays nothing, and tells how much a worker has resident as it starts.
 #[derive(Serialize, Deserialize)]

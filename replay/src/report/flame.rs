@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 use serde::Serialize;
 
 use super::shorten;
-use crate::numbering::Numbering;
+use crate::sites::numbering::Numbering;
 use crate::sites::{NO_STACK, Names, Tally, Totals};
 
 const MAX_NODES: usize = 5000;

@@ -4,6 +4,7 @@
 //! *placement* of the blocks, the recorded one and each allocator's, and finds its peak, its heap
 //! map and the survivors that pin its pages. [`verdict`] puts that in words and [`page`] draws it.
 
+pub(crate) mod export;
 mod flame;
 mod heap_map;
 mod observer;
@@ -26,11 +27,11 @@ pub(crate) use self::replays::Observe;
 use self::survey::Survey;
 use crate::Error;
 use crate::allocator::AllocatorKind;
-use crate::finding::Finding;
+use crate::engine::Finding;
 use crate::sites::Names;
-use crate::translate::{Source, Summary};
-use crate::units::shortened;
-use crate::worker::{Tape, Worker};
+use crate::steps::{Source, Summary, Tape};
+use crate::system::units::shortened;
+use crate::worker::Worker;
 
 /// More would neither be told apart in a chart nor keep the page small.
 pub(crate) const MAX_ALLOCATORS: usize = 8;

@@ -7,7 +7,7 @@ use super::peak::{Peak, PeakSearch};
 use super::pieces::{Pieces, Placed};
 use super::pins::{self, Origin, Share};
 use super::timeline::{Axis, Series};
-use crate::translate::{Block, Moment, Step};
+use crate::steps::{Block, Moment, Step};
 
 /// What an observer must know beforehand.
 #[derive(Clone, Copy, Serialize, Deserialize)]

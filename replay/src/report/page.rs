@@ -12,10 +12,9 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::flame::Flame;
-use super::verdict;
-use super::{Footprint, Observation, Pinner, Placement, Report, notable, shorten};
-use crate::translate::Source;
-use crate::units::{Bytes, Count, Seconds, counted, percent};
+use super::{Footprint, Observation, Pinner, Placement, Report, notable, shorten, verdict};
+use crate::steps::Source;
+use crate::system::units::{Bytes, Count, Seconds, counted, percent};
 
 const STYLE: &str = include_str!("page/page.css");
 const SCRIPT: &str = concat!(

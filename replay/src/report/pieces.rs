@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::pages::{PAGE, Pages};
-use crate::translate::{Block, Op, Slot, Step};
+use crate::steps::{Block, Op, Slot, Step};
 
 /// Where an allocator put a block, and the bytes that it set aside for it.
 pub(super) struct Placed {

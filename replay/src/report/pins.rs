@@ -10,7 +10,7 @@ use super::pieces::Piece;
 use super::shorten;
 use super::survey::size_class;
 use crate::sites::{Frame, Names, SITE_DEPTH, Site, Stacks};
-use crate::units::{Bytes, Count};
+use crate::system::units::{Bytes, Count};
 
 /// Where a block came from. The size class stands in if the stack turns out to be unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -7,10 +7,12 @@ use super::pieces::Placed;
 use super::resident::Resident;
 use crate::allocator::AllocatorKind;
 use crate::engine::{Engine, Performed, Watcher};
-use crate::supervise::Supervised;
-use crate::translate::{Block, Moment, Op, Step};
-use crate::worker::{self, Job, Tape, Task, Worker, touch};
-use crate::{Error, machine, measure};
+use crate::steps::{Block, Moment, Op, Step, Tape};
+use crate::system::machine;
+use crate::system::resident::touch;
+use crate::worker::supervise::Supervised;
+use crate::worker::{self, Job, Task, Worker};
+use crate::{Error, measure};
 
 /// What the recorded addresses show, and whether their blocks overlap.
 pub(super) fn as_recorded(tape: &Tape, plan: Plan) -> Result<(Observation, bool), Error> {

@@ -3,8 +3,8 @@
 use super::observer::Observer;
 use crate::Error;
 use crate::measure::Idle;
-use crate::translate::Moment;
-use crate::worker::resident::resident_apart_from_own_heap;
+use crate::steps::Moment;
+use crate::system::resident::resident_apart_from_own_heap;
 use crate::worker::{Job, Task};
 
 /// A new peak is looked for once it could pass the last by this part of it...

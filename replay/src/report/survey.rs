@@ -8,9 +8,8 @@ use super::shorten;
 use super::timeline::Axis;
 use super::traffic::Traffic;
 use crate::Error;
-use crate::lives::Lives;
 use crate::sites::Tally;
-use crate::translate::{Op, Source, Step, Steps, Summary};
+use crate::steps::{Lives, Op, Source, Step, Steps, Summary};
 
 const MAX_MARKS: usize = 500;
 const SMALLEST_CLASS: u32 = 3;

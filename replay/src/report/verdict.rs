@@ -1,7 +1,7 @@
 //! The report in a few sentences, for the page and the terminal alike.
 
 use super::{Footprint, Observation, Placement, Report};
-use crate::units::{Bytes, Count, counted, percent};
+use crate::system::units::{Bytes, Count, counted, percent};
 
 /// Pinned bytes are worth a warning from this share of the peak footprint.
 const NOTABLE_PINNING: f64 = 0.05;

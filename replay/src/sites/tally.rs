@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 use heapreplay_format::Event;
 
 use super::{Names, Site, Stacks};
-use crate::translate::{Block, Op};
+use crate::steps::{Block, Op};
 
 /// A block is short-lived if it is gone before this many more have been allocated.
 pub(crate) const SHORT_LIFE: u64 = 16;

@@ -14,8 +14,8 @@ use super::trial::Trial;
 use super::{Subject, Verdict};
 use crate::Error;
 use crate::engine::Engine;
-use crate::supervise::{self, Limits};
-use crate::translate::{Source, Steps};
+use crate::steps::{Source, Steps};
+use crate::worker::supervise::{self, Limits};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -4,6 +4,7 @@
 //! inspected before it is given back.
 
 mod forked;
+pub(crate) mod history;
 mod paint;
 mod ranges;
 mod relay;
@@ -20,7 +21,7 @@ pub(crate) use self::trial::{Trial, Verdict};
 #[cfg(feature = "cli")]
 pub(crate) use self::worker::InWorker;
 use crate::Error;
-use crate::translate::Source;
+use crate::steps::Source;
 
 /// An allocator under test, of which every trial gets a fresh copy.
 pub(crate) trait Subject: Sync {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use crate::translate::Slot;
+use crate::steps::Slot;
 
 /// Fixed, so that the figure is the same on every machine.
 pub(crate) const PAGE: u64 = 4096;

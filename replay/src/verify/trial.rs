@@ -7,10 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::relay::Relay;
 use super::verifier::{Suspect, Usage, Verifier};
 use crate::Error;
-use crate::engine::{Engine, Performed, Watcher};
-use crate::finding::Finding;
-use crate::supervise::{Batches, Progress};
-use crate::translate::{Op, Step};
+use crate::engine::{Engine, Finding, Performed, Progress, Watcher};
+use crate::steps::{Batches, Op, Step};
 
 /// How to replay.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -8,10 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::paint::{Allowance, Paint};
 use super::ranges::Ranges;
-use crate::engine::{Engine, Performed, Watcher};
-use crate::finding::{Fault, Finding};
-use crate::supervise::Progress;
-use crate::translate::{Block, Moment, Op, Slot, Step};
+use crate::engine::{Engine, Fault, Finding, Performed, Progress, Watcher};
+use crate::steps::{Block, Moment, Op, Slot, Step};
 
 /// Invariants are checked after each of this many first steps, and ever more rarely from then on.
 const CLOSELY_CHECKED_STEPS: u64 = 1024;

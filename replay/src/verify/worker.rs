@@ -8,9 +8,9 @@ use super::{Subject, Verdict};
 use crate::Error;
 use crate::allocator::{Allocator, AllocatorKind};
 use crate::engine::PoolFigures;
-use crate::supervise::Limits;
-use crate::translate::Source;
-use crate::worker::{Job, Tape, Task, Worker};
+use crate::steps::{Source, Tape};
+use crate::worker::supervise::Limits;
+use crate::worker::{Job, Task, Worker};
 
 pub(crate) struct InWorker {
     name: String,

@@ -6,14 +6,14 @@ use std::os::fd::{FromRawFd, RawFd};
 
 use serde::{Deserialize, Serialize};
 
-use super::library::Identify;
-use super::tape::Shape;
-use super::{Job, Malloc, Tape, own_heap};
-use crate::allocator::{Allocator, AllocatorKind};
-use crate::engine::{Engine, Watcher};
-use crate::finding::Finding;
-use crate::supervise::{self, Board, Message, Progress};
-use crate::{Error, wire};
+use super::Job;
+use super::identify::Identify;
+use crate::Error;
+use crate::allocator::{Allocator, AllocatorKind, Malloc};
+use crate::engine::{Engine, Finding, Progress, Watcher};
+use crate::steps::{Shape, Tape};
+use crate::system::wire;
+use crate::worker::supervise::{self, Board, Message};
 
 /// The first argument of a worker whose own data must stay out of malloc.
 pub(super) const MALLOC_WORKER: &str = "--worker-on-malloc";
@@ -120,6 +120,7 @@ fn serve(skills: &[Skill]) -> Option<i32> {
 /// # Safety
 ///
 /// The arguments are the process's own, and the global allocator has not been used yet.
+#[cfg(feature = "cli")]
 pub(crate) unsafe fn serve_if_worker(
     count: c_int,
     arguments: *const *const c_char,
@@ -131,7 +132,7 @@ pub(crate) unsafe fn serve_if_worker(
     // SAFETY: there are two arguments, and each is a C string.
     match unsafe { CStr::from_ptr(*arguments.add(1)) }.to_str() {
         // SAFETY: the caller's promise.
-        Ok(MALLOC_WORKER) => unsafe { own_heap::keep_apart_from_malloc() },
+        Ok(MALLOC_WORKER) => unsafe { super::own_heap::keep_apart_from_malloc() },
         Ok(POOL_WORKER) => {}
         _ => return,
     }

@@ -3,13 +3,12 @@
 //! A worker is this binary started again, with any malloc library preloaded. It reads its request
 //! from shared memory and its steps from a [`Tape`], and leaves its reply where the request was.
 
-mod codec;
+mod board;
+mod identify;
 mod inside;
-mod library;
-mod malloc;
+#[cfg(feature = "cli")]
 mod own_heap;
-pub(crate) mod resident;
-mod tape;
+pub(crate) mod supervise;
 
 use std::fs::File;
 use std::io;
@@ -20,17 +19,21 @@ use std::process::{Command, Stdio};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::identify::Identify;
+#[cfg(feature = "cli")]
+pub(crate) use self::inside::serve_if_worker;
 use self::inside::{MALLOC_WORKER, POOL_WORKER, Request};
-pub(crate) use self::inside::{Skill, Task, serve_if_worker};
-use self::library::{Identify, Known, Preload};
-pub(crate) use self::malloc::Malloc;
+pub(crate) use self::inside::{Skill, Task};
+#[cfg(feature = "cli")]
 pub use self::own_heap::OwnHeap;
-pub(crate) use self::resident::touch;
-pub(crate) use self::tape::{Player, Shape, Tape};
+use self::supervise::{Board, Limits, Message, Supervised};
+use crate::Error;
+use crate::allocator::library::{Known, Preload};
 use crate::allocator::{Allocator, AllocatorKind};
-use crate::finding::Finding;
-use crate::supervise::{self, Board, Limits, Message, Supervised};
-use crate::{Error, wire};
+use crate::engine::Finding;
+use crate::steps::Tape;
+use crate::system::child::depend_on;
+use crate::system::wire;
 
 /// Work for a worker. Each kind has a line in `cli::jobs`.
 pub(crate) trait Job: Serialize + DeserializeOwned {
@@ -185,7 +188,7 @@ impl Worker {
         // A library's constructor runs before any code of the worker's, and may never return.
         let parent = std::process::id();
         let depend = move || {
-            supervise::depend_on(parent);
+            depend_on(parent);
             Ok(())
         };
         // SAFETY: `depend_on` only makes system calls.

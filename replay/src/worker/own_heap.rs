@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use dlmalloc::Dlmalloc;
 
-use crate::machine;
+use crate::system::machine;
 
 static APART: AtomicBool = AtomicBool::new(false);
 static HEAP: Mutex<Dlmalloc<SharedPages>> = Mutex::new(Dlmalloc::new_with_allocator(SharedPages));

@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 
 use super::input::{BudgetArgs, TimeoutArgs};
 use super::{Status, terminal};
+use crate::Error;
 use crate::allocator::{Allocator, AllocatorKind};
 use crate::gate::against::Contest;
 use crate::gate::{Account, Check, Standard, Standing, corpus};
-use crate::supervise::Limits;
+use crate::system::output;
 use crate::verify::InWorker;
 use crate::worker::Worker;
-use crate::{Error, output};
+use crate::worker::supervise::Limits;
 
 /// Verify an allocator on some traces, and hold its figures against their baselines
 #[derive(clap::Args)]

@@ -11,10 +11,9 @@ use std::time::Duration;
 use heapreplay_pools::Heap;
 
 use super::window::{Duties, Seat, Window};
-use crate::engine::Null;
-use crate::measure::clock::timed;
-use crate::supervise::{Cursor, Progress};
-use crate::worker::Malloc;
+use crate::allocator::{Malloc, Null};
+use crate::engine::{Cursor, Progress};
+use crate::system::clock::timed;
 
 pub(super) enum Order {
     /// Make the calls at these places in the window.

@@ -5,7 +5,6 @@
 //! window until all have finished the last, which keeps the live heap close to the logged one.
 
 mod crew;
-mod native;
 mod window;
 
 use std::time::Duration;
@@ -13,16 +12,14 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use self::crew::{Crew, Order, held};
-use self::native::Stack;
 use self::window::{Seat, Window};
 use super::observer::Observer;
 use crate::Error;
 use crate::allocator::AllocatorKind;
-use crate::engine::Performed;
-use crate::finding::{Fault, Finding};
-use crate::supervise::{Cursor, Progress};
-use crate::translate::{Moment, Op, Step};
-use crate::worker::{Player, Task};
+use crate::engine::{Cursor, Fault, Finding, Performed, Progress};
+use crate::steps::{Moment, Op, Player, Step};
+use crate::system::thread::Stack;
+use crate::worker::Task;
 
 /// The worker's own thread. It plays the first logged thread that allocates, since starting the
 /// others makes it allocate.

@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 
 use heapreplay_pools::Heap;
 
-use crate::translate::{Block, Op, Slot, Step};
-use crate::worker::resident::resident_vec;
-use crate::worker::{Shape, touch};
+use crate::steps::{Block, Op, Shape, Slot, Step};
+use crate::system::resident::{resident_vec, touch};
 
 /// The most calls in a window.
 const CAPACITY: usize = 4096;

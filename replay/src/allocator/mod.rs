@@ -1,0 +1,178 @@
+//! The allocator that `-a` names.
+
+mod choice;
+pub(crate) mod library;
+mod malloc;
+mod null;
+
+use std::fmt;
+use std::str::FromStr;
+
+pub(crate) use self::choice::ClassChoice;
+pub(crate) use self::malloc::Malloc;
+pub(crate) use self::null::Null;
+
+pub(crate) const LIBRARIES: [&str; 4] = ["system", "jemalloc", "mimalloc", "tcmalloc"];
+const CLASSES: [&str; 5] = ["mvff", "mv", "mfs", "slab", "bump"];
+
+/// An allocator with its settings, as in `mvff:extend-by=16K,fit=last`.
+#[derive(Clone, Debug)]
+pub(crate) struct Allocator {
+    /// As the user gave it.
+    name: String,
+    pub(crate) kind: AllocatorKind,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum AllocatorKind {
+    Pools(ClassChoice),
+    /// The control: it does nothing, and its blocks have no memory behind them.
+    Null,
+    /// A malloc library, by name or path.
+    Library {
+        library: String,
+        /// Environment variables, with their values.
+        settings: Vec<(String, String)>,
+    },
+}
+
+impl FromStr for Allocator {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Allocator, String> {
+        let text = text.trim();
+        let (name, settings) = text.split_once(':').unwrap_or((text, ""));
+        let library = |library: &str| {
+            let library = library.to_owned();
+            let settings = environment(settings)?;
+            refuse_unread(&library, &settings)?;
+            Ok::<_, String>(AllocatorKind::Library { library, settings })
+        };
+        let kind = match name.trim().to_ascii_lowercase().as_str() {
+            "recorded" | "null" if !settings.trim().is_empty() => {
+                return Err(format!(
+                    "`{name}` takes no settings; name a class, as in mvff:{settings}"
+                ));
+            }
+            "recorded" => AllocatorKind::Pools(ClassChoice::Recorded),
+            "null" => AllocatorKind::Null,
+            known if CLASSES.contains(&known) => {
+                let class = text.parse().map_err(|bad| format!("{bad}"))?;
+                AllocatorKind::Pools(ClassChoice::Swap {
+                    class,
+                    settings: settings.to_owned(),
+                })
+            }
+            known if LIBRARIES.contains(&known) => library(known)?,
+            _ if name.contains('/') || name.contains(".so") => library(name)?,
+            _ => {
+                let (classes, libraries) = (CLASSES.join(", "), LIBRARIES.join(", "));
+                return Err(format!(
+                    "not one of recorded, {classes}, null, {libraries}, or the path of a malloc \
+                     library"
+                ));
+            }
+        };
+        Ok(Allocator {
+            name: text.to_owned(),
+            kind,
+        })
+    }
+}
+
+/// A library says nothing of a variable that it does not read, and the figures would mislead.
+fn refuse_unread(library: &str, variables: &[(String, String)]) -> Result<(), String> {
+    let (prefixes, example): (&[&str], _) = match library {
+        "system" => (&["MALLOC_", "GLIBC_TUNABLES"], "MALLOC_ARENA_MAX=1"),
+        "jemalloc" => (&["MALLOC_CONF"], "MALLOC_CONF=narenas:1"),
+        "mimalloc" => (&["MIMALLOC_", "mimalloc_"], "MIMALLOC_PAGE_RESET=1"),
+        "tcmalloc" => (&["TCMALLOC_"], "TCMALLOC_RELEASE_RATE=10"),
+        _ => return Ok(()),
+    };
+    let is_read =
+        |name: &str| name.starts_with("LD_") || prefixes.iter().any(|it| name.starts_with(it));
+    match variables.iter().find(|(name, _)| !is_read(name)) {
+        None => Ok(()),
+        Some((name, _)) => Err(format!(
+            "{library} does not read `{name}`; its settings are environment variables, as in \
+             {library}:{example}. To pass any variable, give the library's path"
+        )),
+    }
+}
+
+/// Reads `A=x,B=y`. A comma that no `NAME=` follows is part of a value, as `MALLOC_CONF` needs.
+fn environment(settings: &str) -> Result<Vec<(String, String)>, String> {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let mut variables: Vec<(String, String)> = Vec::new();
+    for piece in settings
+        .split(',')
+        .map(str::trim)
+        .filter(|piece| !piece.is_empty())
+    {
+        let assignment = piece
+            .split_once('=')
+            .map(|(name, value)| (name.trim(), value.trim()));
+        match (
+            assignment.filter(|(name, _)| is_name(name)),
+            variables.last_mut(),
+        ) {
+            (Some(("LD_PRELOAD", _)), _) => {
+                return Err("give the library's path as the allocator, not LD_PRELOAD".to_owned());
+            }
+            (Some((name, value)), _) => variables.push((name.to_owned(), value.to_owned())),
+            (None, Some((_, value))) => value.extend([",", piece]),
+            (None, None) => {
+                return Err(
+                    "a malloc library's settings are environment variables, as in \
+                            jemalloc:MALLOC_CONF=narenas:1,dirty_decay_ms:0"
+                        .to_owned(),
+                );
+            }
+        }
+    }
+    Ok(variables)
+}
+
+impl fmt::Display for Allocator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_that_a_known_library_would_ignore_is_refused() {
+        for ignored in [
+            "jemalloc:narenas=1",
+            "jemalloc:malloc_conf=narenas:1",
+            "system:MALLOC_ARENA_MAX=1,top_pad=0",
+            "mimalloc:MALLOC_CONF=narenas:1",
+        ] {
+            let refusal = ignored.parse::<Allocator>().unwrap_err();
+            assert!(refusal.contains("does not read"), "{refusal}");
+        }
+        for read in ["JEMALLOC:MALLOC_CONF=narenas:1", "./libmine.so:narenas=1"] {
+            read.parse::<Allocator>().unwrap();
+        }
+    }
+
+    #[test]
+    fn a_comma_starts_a_new_variable_only_before_a_name() {
+        let variables =
+            environment("MALLOC_CONF=narenas:1, tcache:false,B = x.y=1:x.z=2,").unwrap();
+        let expected = [
+            ("MALLOC_CONF", "narenas:1,tcache:false"),
+            ("B", "x.y=1:x.z=2"),
+        ];
+        assert_eq!(
+            variables,
+            expected.map(|(name, value)| (name.to_owned(), value.to_owned()))
+        );
+        assert!(environment("narenas:1").is_err() && environment("LD_PRELOAD=a.so").is_err());
+    }
+}

@@ -1,0 +1,57 @@
+//! What our fuzz targets and benchmarks call. None of it is promised.
+
+use std::path::Path;
+
+use heapreplay_format::Trace;
+
+use crate::allocator::{Allocator, ClassChoice};
+use crate::engine::Engine;
+use crate::gate::baseline::Baseline;
+use crate::gate::config::Config;
+use crate::sites::profile::Profile;
+use crate::steps::{Source, Steps};
+
+/// Translates a trace. Errors are fine; only a panic is a finding.
+pub fn translate(trace: Trace) {
+    if let Ok(mut steps) = Source::new(trace, None).and_then(|source| Steps::new(&source)) {
+        while let Ok([_, ..]) = steps.next_batch() {}
+        let _ = steps.finish();
+    }
+}
+
+/// Replays a trace on the pools that it names, and panics if that breaks their invariants.
+pub fn replay(trace: Trace, memory_budget: u64) {
+    let Ok(mut source) = Source::new(trace, None) else {
+        return;
+    };
+    source.memory_budget = memory_budget;
+    let mut steps = Steps::new(&source).expect("it was read a moment ago");
+    let mut engine = Engine::on_pools(&ClassChoice::Recorded, memory_budget);
+    while let Ok(batch @ [_, ..]) = steps.next_batch() {
+        if engine.perform(batch, &mut ()).is_err() {
+            break;
+        }
+    }
+    assert_eq!(engine.check(), Ok(()));
+    let _ = steps.finish();
+}
+
+/// Parses the argument of `-a`.
+pub fn parse_allocator(text: &str) {
+    let _ = text.parse::<Allocator>();
+}
+
+/// Reads a file as each of the gate's two formats.
+pub fn read_baseline_and_settings(path: &Path) {
+    let _ = (Baseline::read(path), Config::read(path));
+}
+
+/// Parses a profile, merges it with itself, and panics unless what it prints can be read again.
+pub fn parse_profile(text: &str) {
+    let Ok(mut profile) = Profile::parse(text) else {
+        return;
+    };
+    let printed = profile.to_string();
+    profile.merge(&Profile::parse(&printed).expect("a printed profile reads back"));
+    profile.total();
+}

@@ -1,0 +1,168 @@
+//! The library's interface: an allocator of this program, tested from `cargo test`.
+
+use std::alloc::GlobalAlloc;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use heapreplay_pools::Heap;
+
+use crate::Error;
+use crate::gate::{Account, Check, Checked, Standard, corpus, printable};
+use crate::scenario::shrink;
+use crate::system::machine;
+use crate::verify::{Forked, Subject};
+
+/// A shrunk trace this short is shown in the report as well.
+const EVENTS_SHOWN: usize = 30;
+
+/// Replays traces on your allocator, verifies it, and holds it against baselines.
+///
+/// Every replay runs in a forked copy of the process. So each starts from the allocator as it is
+/// now, and a crash, a panic or a hang is reported like any other fault.
+///
+/// ```
+/// # let corpus = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/corpus");
+/// heapreplay::Gate::global("system", &std::alloc::System).verify(corpus).assert_passed();
+/// ```
+pub struct Gate<'a> {
+    subject: Forked<'a>,
+    bless: bool,
+    shrink_into: Option<PathBuf>,
+}
+
+impl<'a> Gate<'a> {
+    /// Tests the heaps that `make` returns. `name` is their entry in the baselines.
+    ///
+    /// All calls are made on one thread.
+    pub fn new<H: Heap + 'a>(name: &str, make: impl Fn() -> H + Sync + 'a) -> Gate<'a> {
+        Gate {
+            subject: Forked::heap(name, make),
+            bless: false,
+            shrink_into: None,
+        }
+    }
+
+    /// Tests a [`GlobalAlloc`]. `name` is its entry in the baselines.
+    ///
+    /// Each logged thread makes its calls on a real thread. Use an instance that nothing else uses.
+    pub fn global(name: &str, allocator: &'a (impl GlobalAlloc + Sync)) -> Gate<'a> {
+        Gate {
+            subject: Forked::global(name, allocator),
+            bless: false,
+            shrink_into: None,
+        }
+    }
+
+    /// Whether [`Gate::check`] writes the baselines rather than holding the allocator to them.
+    #[must_use]
+    pub fn bless(self, bless: bool) -> Gate<'a> {
+        Gate { bless, ..self }
+    }
+
+    /// Shrinks each trace that shows a fault, and writes the result to this folder as text.
+    #[must_use]
+    pub fn shrink_into(self, folder: impl Into<PathBuf>) -> Gate<'a> {
+        Gate {
+            shrink_into: Some(folder.into()),
+            ..self
+        }
+    }
+
+    /// How long one call may take before it counts as a hang. The default is 10 seconds.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Gate<'a> {
+        self.subject.timeout = timeout;
+        self
+    }
+
+    /// Verifies the allocator on a trace, or on every trace under a folder.
+    pub fn verify(&self, path: impl AsRef<Path>) -> Report {
+        Report(self.run(path.as_ref(), Standard::Nothing))
+    }
+
+    /// As [`Gate::verify`], and also holds each trace's figures against the baseline beside it.
+    pub fn check(&self, path: impl AsRef<Path>) -> Report {
+        let standard = Standard::Baseline {
+            entry: self.subject.name(),
+            bless: self.bless,
+        };
+        Report(self.run(path.as_ref(), standard))
+    }
+
+    fn run(&self, path: &Path, standard: Standard<'_>) -> Result<Account, Error> {
+        let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+        let check = Check {
+            subject: &self.subject,
+            standard,
+            memory_budget: machine::memory(),
+            jobs,
+        };
+        let mut traces = check.run(&corpus::find(&[path])?, || ());
+        for trace in traces.iter_mut().filter(|trace| trace.fault.is_some()) {
+            if let Some(folder) = &self.shrink_into {
+                let relative = trace
+                    .path
+                    .strip_prefix(path)
+                    .ok()
+                    .filter(|rest| *rest != "");
+                let relative = relative.or(trace.path.file_name().map(Path::new));
+                let file = folder
+                    .join(self.subject.name())
+                    .join(relative.unwrap_or(&trace.path));
+                let remark = self.shrink(&check, trace, &file.with_added_extension("txt"));
+                trace
+                    .remarks
+                    .push(remark.unwrap_or_else(|error| format!("Not shrunk: {error}")));
+            }
+        }
+        let allocator = self.subject.name().to_owned();
+        Ok(Account {
+            allocator,
+            against: None,
+            traces,
+            blessing: "with `Gate::bless(true)`",
+        })
+    }
+
+    fn shrink(&self, check: &Check<'_>, trace: &Checked, file: &Path) -> Result<String, Error> {
+        let deadline = || Instant::now() + shrink::DEFAULT_TIME;
+        let shrunk = shrink::shrink(&self.subject, &check.open(&trace.path)?, None, deadline)?;
+        let folder = file.parent().unwrap_or(file);
+        std::fs::create_dir_all(folder).map_err(Error::io(printable(folder)))?;
+        shrunk.write(file, true)?;
+        let mut remark = shrunk.describe(&printable(file));
+        if shrunk.records.len() <= EVENTS_SHOWN {
+            remark.extend(shrunk.records.iter().map(|record| format!("\n  {record}")));
+        }
+        Ok(remark)
+    }
+}
+
+/// How a corpus came out. It displays as `replay check` prints.
+#[derive(Debug)]
+#[must_use = "a report fails a test only through `assert_passed` or `passed`"]
+pub struct Report(Result<Account, Error>);
+
+impl Report {
+    /// Whether there were traces, and every one could be read and passed.
+    pub fn passed(&self) -> bool {
+        self.0.as_ref().is_ok_and(Account::passed)
+    }
+
+    /// Panics with the report unless it [passed](Report::passed), and else prints it.
+    #[track_caller]
+    pub fn assert_passed(&self) {
+        assert!(self.passed(), "\n{self}");
+        println!("{self}");
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Ok(account) => account.fmt(f),
+            Err(error) => write!(f, "error: {error}"),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Block lifetimes as CSV: a row for each block when it ends, and then those that never do.
+
+use std::io::{self, Write};
+
+use hashbrown::HashMap;
+use heapreplay_format::Address;
+
+use super::{Export, Sink};
+use crate::sites::SITE_DEPTH;
+use crate::steps::{Lives, Moment, Step};
+
+const HEADER: &str = "address,size,final_size,alloc_event,alloc_seconds,alloc_thread,\
+                      free_event,free_seconds,free_thread,function,site";
+
+struct Birth {
+    at: Moment,
+    address: Address,
+    size: u64,
+    stack: u32,
+}
+
+pub(super) struct Lifetimes<'a> {
+    export: &'a Export<'a>,
+    output: &'a mut dyn Write,
+    lives: Lives<Birth>,
+    /// By stack, its two cells.
+    sites: HashMap<u32, String>,
+}
+
+impl<'a> Lifetimes<'a> {
+    pub(super) fn new(export: &'a Export, output: &'a mut dyn Write) -> Lifetimes<'a> {
+        Lifetimes {
+            export,
+            output,
+            lives: Lives::default(),
+            sites: HashMap::new(),
+        }
+    }
+
+    fn row(&mut self, birth: &Birth, final_size: u64, end: Option<Moment>) -> io::Result<()> {
+        write!(
+            self.output,
+            "{},{},{final_size},",
+            birth.address, birth.size
+        )?;
+        self.moment(Some(birth.at))?;
+        self.moment(end)?;
+        let Export { names, tally, .. } = self.export;
+        let cells = self.sites.entry(birth.stack).or_insert_with(|| {
+            let site = names.site(tally.stacks().places(birth.stack), SITE_DEPTH);
+            let frames: Vec<String> = site.frames().iter().map(ToString::to_string).collect();
+            let function = site
+                .frames()
+                .first()
+                .map(|frame| frame.name())
+                .unwrap_or_default();
+            format!(
+                "{},{}",
+                text_cell(&function),
+                text_cell(&frames.join(" < "))
+            )
+        });
+        writeln!(self.output, "{cells}")
+    }
+
+    fn moment(&mut self, at: Option<Moment>) -> io::Result<()> {
+        let Some(Moment {
+            event,
+            micros,
+            thread,
+        }) = at
+        else {
+            return write!(self.output, ",,,");
+        };
+        if self.export.summary.micros == 0 {
+            return write!(self.output, "{event},,{thread},");
+        }
+        write!(
+            self.output,
+            "{event},{}.{:06},{thread},",
+            micros / 1_000_000,
+            micros % 1_000_000
+        )
+    }
+}
+
+/// Quotes text, and puts an apostrophe wherever a spreadsheet could see a formula begin: at the
+/// start, and after a comma or a semicolon, for those that split a line whatever the quotes.
+fn text_cell(text: &str) -> String {
+    if text.is_empty() {
+        return String::new();
+    }
+    let guarded = text.split_inclusive([',', ';']).map(|part| {
+        let start = part.trim_start_matches(|it: char| it.is_whitespace() || it == '"');
+        let guard = if start.starts_with(['=', '+', '-', '@']) {
+            "'"
+        } else {
+            ""
+        };
+        format!("{guard}{}", part.replace('"', "\"\""))
+    });
+    format!("\"{}\"", guarded.collect::<String>())
+}
+
+impl Sink for Lifetimes<'_> {
+    fn begin(&mut self) -> io::Result<()> {
+        writeln!(self.output, "{HEADER}")
+    }
+
+    fn step(&mut self, &Step { at, ref op }: &Step) -> io::Result<()> {
+        let ended = self.lives.apply(op, |block| Birth {
+            at,
+            address: block.address,
+            size: block.size,
+            stack: block.stack,
+        });
+        let Some((birth, block)) = ended.zip(op.died()) else {
+            return Ok(());
+        };
+        self.row(&birth, block.size, Some(at))
+    }
+
+    fn end(mut self) -> io::Result<()> {
+        let lives = std::mem::take(&mut self.lives);
+        lives
+            .iter()
+            .try_for_each(|(size, birth)| self.row(birth, *size, None))
+    }
+}

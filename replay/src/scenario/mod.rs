@@ -1,0 +1,3 @@
+//! Traces that we make ourselves.
+
+pub(crate) mod shrink;

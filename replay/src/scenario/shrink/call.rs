@@ -1,0 +1,247 @@
+//! A trace as calls on numbered lives, of which any can be left out without spoiling the rest.
+
+use std::rc::Rc;
+
+use hashbrown::HashMap;
+
+use crate::Error;
+use crate::steps::{Op, Source, Step, Steps, Summary};
+use crate::system::units::Count;
+
+/// Shrinking holds the trace in memory, at about 200 bytes for each event.
+const MAX_CALLS: usize = 1 << 25;
+
+/// Numbers a block, an arena, a pool or an allocation point, from its birth to its death.
+pub(super) type Life = u32;
+
+#[derive(Clone, Debug)]
+pub(super) struct Call {
+    /// Its place among the calls that we began with.
+    pub(super) id: u32,
+    pub(super) thread: u32,
+    pub(super) life: Life,
+    /// What a birth needs: a block's pool or point, a point's pool, a pool's arena.
+    pub(super) parent: Option<Life>,
+    pub(super) action: Action,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Action {
+    Alloc {
+        size: u64,
+        align: u32,
+        zeroed: bool,
+    },
+    Realloc {
+        size: u64,
+        align: u32,
+    },
+    Truncate {
+        size: u64,
+    },
+    Free,
+    Reserve {
+        size: u64,
+    },
+    Commit,
+    Span {
+        size: u64,
+        needed: u64,
+    },
+    FreePart {
+        offset: u64,
+        size: u64,
+    },
+    /// A step on an arena, a pool, a point or a thread. The ids in it mean nothing here.
+    Object(Rc<Op>),
+}
+
+impl Action {
+    pub(super) fn is_birth(&self) -> bool {
+        match self {
+            Action::Alloc { .. } | Action::Reserve { .. } | Action::Span { .. } => true,
+            Action::Object(op) => matches!(
+                **op,
+                Op::ArenaCreate { .. }
+                    | Op::PoolCreate { .. }
+                    | Op::PointCreate { .. }
+                    | Op::ThreadEnd
+            ),
+            _ => false,
+        }
+    }
+
+    pub(super) fn ends_thread(&self) -> bool {
+        matches!(self, Action::Object(op) if matches!(**op, Op::ThreadEnd))
+    }
+
+    /// The size that it asks for, if that may be changed.
+    pub(super) fn size(&self) -> Option<u64> {
+        self.clone().size_mut().copied()
+    }
+
+    pub(super) fn size_mut(&mut self) -> Option<&mut u64> {
+        match self {
+            Action::Alloc { size, .. }
+            | Action::Realloc { size, .. }
+            | Action::Truncate { size }
+            | Action::Reserve { size } => Some(size),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Name {
+    Block(u32),
+    Arena(u32),
+    Pool(u32),
+    Point(u32),
+    /// What this point has reserved.
+    Reserved(u32),
+    /// The latest point of this pool. A span's step does not say which it came through.
+    PointOfPool(u32),
+    Thread,
+}
+
+struct Collector<'a> {
+    summary: &'a Summary,
+    /// Whether the blocks of a destroyed pool go with it, rather than being freed one by one.
+    own_pools: bool,
+    lives: HashMap<Name, Life>,
+    pools_made: usize,
+    calls: Vec<Call>,
+}
+
+/// The calls of the chosen process, up to and including event `last`.
+pub(super) fn collect(
+    source: &Source,
+    summary: &Summary,
+    last: u64,
+    own_pools: bool,
+) -> Result<Vec<Call>, Error> {
+    let (lives, calls) = Default::default();
+    let mut collector = Collector {
+        summary,
+        own_pools,
+        lives,
+        pools_made: 0,
+        calls,
+    };
+    let mut steps = Steps::new(source)?;
+    while let batch @ [first, ..] = steps.next_batch()?
+        && first.at.event <= last
+    {
+        batch
+            .iter()
+            .filter(|step| step.at.event <= last)
+            .for_each(|step| collector.take(step));
+        if collector.calls.len() > MAX_CALLS {
+            let (name, limit) = (source.trace.name(), Count(MAX_CALLS as u64));
+            let message = format!("{name}: more than {limit} events to shrink, which is the limit");
+            return Err(Error::new(message));
+        }
+    }
+    Ok(collector.calls)
+}
+
+impl Collector<'_> {
+    fn take(&mut self, step: &Step) {
+        use Name::{Arena, Block, Point, PointOfPool, Pool, Reserved};
+        let object = || Action::Object(Rc::new(step.op.clone()));
+        let id = self.calls.len() as u32;
+        // Every alignment is spelled out at first, and dropped later where it does not matter.
+        let (name, parent, action) = match step.op {
+            Op::Alloc { block, zeroed } => {
+                let action = Action::Alloc {
+                    size: block.size,
+                    align: 1 << block.align_log2,
+                    zeroed,
+                };
+                (Block(block.slot), Some(Pool(block.pool)), action)
+            }
+            Op::Realloc { block, .. } => {
+                let action = Action::Realloc {
+                    size: block.size,
+                    align: 1 << block.align_log2,
+                };
+                (Block(block.slot), None, action)
+            }
+            Op::Truncate { block, .. } => (
+                Block(block.slot),
+                None,
+                Action::Truncate { size: block.size },
+            ),
+            Op::Release(_) if self.own_pools => return,
+            Op::Free(block) | Op::Release(block) => (Block(block.slot), None, Action::Free),
+            Op::Reserve { point, layout, .. } => (
+                Reserved(point),
+                Some(Point(point)),
+                Action::Reserve {
+                    size: layout.size() as u64,
+                },
+            ),
+            Op::Commit { point, block } => {
+                self.alias(Block(block.slot), Reserved(point));
+                (Block(block.slot), Some(Point(point)), Action::Commit)
+            }
+            Op::Span { block, needed } => {
+                let action = Action::Span {
+                    size: block.size,
+                    needed,
+                };
+                (Block(block.slot), Some(PointOfPool(block.pool)), action)
+            }
+            Op::FreePart {
+                block,
+                offset,
+                size,
+                ..
+            } => (Block(block.slot), None, Action::FreePart { offset, size }),
+            Op::ArenaCreate { arena, .. }
+            | Op::ArenaExtend { arena, .. }
+            | Op::ArenaDestroy { arena }
+            | Op::CommitLimit { arena, .. }
+            | Op::SpareLimit { arena, .. }
+            | Op::SpareFraction { arena, .. } => (Arena(arena), None, object()),
+            Op::PoolCreate { pool, arena, .. } => {
+                let listed = self.summary.pools.get(self.pools_made);
+                self.pools_made += 1;
+                if listed.is_some_and(|pool| pool.address.is_null()) {
+                    // The malloc heap is always there.
+                    self.lives.remove(&Pool(pool));
+                    return;
+                }
+                (Pool(pool), arena.map(Arena), object())
+            }
+            Op::PoolReset { pool } | Op::PoolDestroy { pool } => (Pool(pool), None, object()),
+            Op::PointCreate { point, pool } => {
+                self.lives.insert(PointOfPool(pool), id);
+                (Point(point), Some(Pool(pool)), object())
+            }
+            Op::PointDestroy { point } | Op::Empty { point } => (Point(point), None, object()),
+            Op::ThreadEnd => (Name::Thread, None, object()),
+            _ => return,
+        };
+        if action.is_birth() {
+            self.lives.insert(name, id);
+        }
+        let Some(&life) = self.lives.get(&name) else {
+            return;
+        };
+        let parent = parent.and_then(|parent| self.lives.get(&parent).copied());
+        self.calls.push(Call {
+            id,
+            thread: step.at.thread,
+            life,
+            parent,
+            action,
+        });
+    }
+
+    fn alias(&mut self, name: Name, other: Name) {
+        if let Some(&life) = self.lives.get(&other) {
+            self.lives.insert(name, life);
+        }
+    }
+}

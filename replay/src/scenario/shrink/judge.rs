@@ -1,0 +1,123 @@
+//! Decides whether a smaller trace still fails in the way that the first one did.
+
+use std::time::Duration;
+
+use heapreplay_format::{Record, Trace};
+
+use super::call::Call;
+use super::render::render;
+use crate::Error;
+use crate::engine::{Fault, Finding};
+use crate::steps::{Source, Steps};
+use crate::verify::{self, Subject, Verdict};
+
+/// The call that hung before is taken to hang again after this long, and any other after that long.
+const BRIEF_WAIT: Duration = Duration::from_millis(50);
+const LONGER_WAIT: Duration = Duration::from_secs(1);
+
+/// What a shrunk trace has to keep.
+#[derive(Clone, Debug)]
+pub(super) enum Goal {
+    Fault(Box<Finding>),
+    Ratio { bound: f64, min_live: u64 },
+}
+
+impl Goal {
+    pub(super) fn is_met(&self, verdict: &Verdict) -> bool {
+        // The words tell one signal or panic from another. The numbers in them may change.
+        let words = |finding: &Finding| finding.message.replace(|c: char| !c.is_alphabetic(), "");
+        match (self, &verdict.finding) {
+            (Goal::Fault(wanted), Some(found)) => {
+                found.fault == wanted.fault
+                    && (found.fault != Fault::Crash || words(found) == words(wanted))
+            }
+            (&Goal::Ratio { bound, min_live }, None) => {
+                verdict.usage.peak_live >= min_live.max(1) && verdict.usage.ratio() > bound
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether the failure is a lack of room, which leaving out frees would cause on any allocator.
+    pub(super) fn is_exhaustion(&self) -> bool {
+        matches!(
+            self.fault(),
+            Some(Fault::FailedCall | Fault::RefusedLimit | Fault::MemoryBudget)
+        )
+    }
+
+    pub(super) fn fault(&self) -> Option<Fault> {
+        if let Goal::Fault(finding) = self {
+            Some(finding.fault)
+        } else {
+            None
+        }
+    }
+}
+
+pub(super) struct Judge<'a> {
+    pub(super) subject: &'a dyn Subject,
+    pub(super) goal: &'a Goal,
+    pub(super) memory_budget: u64,
+    /// Whether every hang is waited out in full.
+    pub(super) patient: bool,
+    /// The id of the call at which the best trace fails.
+    pub(super) culprit: Option<u32>,
+    pub(super) trials: u64,
+}
+
+impl Judge<'_> {
+    fn source(&self, records: Vec<Record>) -> Result<Source, Error> {
+        let mut source = Source::new(Trace::from_records("the shrunk trace", records), None)?;
+        source.memory_budget = self.memory_budget;
+        Ok(source)
+    }
+
+    /// The last word on the result. Only a search that `finished` has time to wait out a hang.
+    pub(super) fn confirm(&self, records: Vec<Record>, finished: bool) -> Result<Verdict, Error> {
+        let source = self.source(records)?;
+        if finished {
+            return verify::verify(self.subject, &source);
+        }
+        verify::once(
+            self.subject,
+            &source,
+            LONGER_WAIT.min(self.subject.timeout()),
+        )
+    }
+
+    /// If they do, the calls that play no part are taken out: orphans, and all after the failure.
+    pub(super) fn still_fails(&mut self, calls: &mut Vec<Call>) -> Result<bool, Error> {
+        let source = self.source(render(calls))?;
+        self.trials += 1;
+        let full = self.subject.timeout();
+        let wait = |time: Duration| if self.patient { full } else { time.min(full) };
+        let hunts_hang = self.goal.fault() == Some(Fault::Hang);
+        let first_wait = wait(if hunts_hang { BRIEF_WAIT } else { LONGER_WAIT });
+        let mut verdict = match verify::once(self.subject, &source, first_wait) {
+            Ok(verdict) => verdict,
+            // Some omissions make a log contradict itself, such as that of a point's destruction.
+            Err(_) if Steps::new(&source)?.finish_replay().is_err() => return Ok(false),
+            Err(error) => return Err(error),
+        };
+        let culprit = |verdict: &Verdict| {
+            let event = verdict.finding.as_ref()?.at.event;
+            Some((
+                event as usize,
+                calls.get((event as usize).checked_sub(1)?)?.id,
+            ))
+        };
+        let moved = culprit(&verdict).map(|(_, id)| id) != self.culprit;
+        if hunts_hang && moved && !self.patient && self.goal.is_met(&verdict) {
+            verdict = verify::once(self.subject, &source, wait(LONGER_WAIT))?;
+        }
+        if !self.goal.is_met(&verdict) {
+            return Ok(false);
+        }
+        if let Some((length, id)) = culprit(&verdict) {
+            calls.truncate(length);
+            self.culprit = Some(id);
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,206 @@
+//! Steps: what events become once their addresses are dense numbers.
+
+use std::alloc::Layout;
+
+use heapreplay_format::Address;
+use heapreplay_pools::Class;
+use serde::{Deserialize, Serialize};
+
+use crate::steps::Moment;
+
+/// Numbers a live block. Like the three kinds of id below, it is used again once free.
+pub(crate) type Slot = u32;
+pub(crate) type PoolId = u32;
+pub(crate) type ArenaId = u32;
+pub(crate) type PointId = u32;
+
+/// A live block of the recorded program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Block {
+    /// Where the recorded program had it.
+    #[serde(with = "crate::system::wire::address")]
+    pub(crate) address: Address,
+    pub(crate) size: u64,
+    pub(crate) slot: Slot,
+    pub(crate) pool: PoolId,
+    /// The call stack that made it or last resized it, or 0.
+    pub(crate) stack: u32,
+    /// The alignment that the program may rely on, whether it asked for it or not.
+    pub(crate) align_log2: u8,
+}
+
+impl Block {
+    #[inline]
+    pub(crate) fn layout(&self) -> Layout {
+        // Translation bounds both parts, so the fallback is never taken.
+        Layout::from_size_align(self.size as usize, 1 << (self.align_log2 & 31))
+            .unwrap_or(Layout::new::<()>())
+    }
+
+    pub(crate) fn end(&self) -> u64 {
+        self.address.0.saturating_add(self.size)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum ArenaKind {
+    Zoned,
+    Unzoned,
+    Client,
+}
+
+/// One thing for an allocator to do. A sequence of steps is always consistent: every slot and id
+/// that a step uses is live, and blocks are released one by one before their pool goes.
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub(crate) at: Moment,
+    pub(crate) op: Op,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Op {
+    Alloc {
+        block: Block,
+        zeroed: bool,
+    },
+    Free(Block),
+    /// The slot stays the same.
+    Realloc {
+        old: Block,
+        block: Block,
+    },
+    /// `block` is what is left, and is never empty.
+    Truncate {
+        block: Block,
+        old_size: u64,
+    },
+    /// The block goes because its pool is about to be destroyed.
+    Release(Block),
+
+    Reserve {
+        point: PointId,
+        #[serde(with = "crate::system::wire::address")]
+        address: Address,
+        #[serde(with = "crate::system::wire::layout")]
+        layout: Layout,
+    },
+    /// The point's reservation becomes this block.
+    Commit {
+        point: PointId,
+        block: Block,
+    },
+    /// The point gives up its buffer, as a failed reserve does.
+    Empty {
+        point: PointId,
+    },
+    /// A whole buffer stands for the blocks in it, which the log shows only as they are freed.
+    Span {
+        block: Block,
+        needed: u64,
+    },
+    /// Frees part of a span. With the `last` part its slot is free.
+    FreePart {
+        block: Block,
+        offset: u64,
+        size: u64,
+        last: bool,
+    },
+
+    ArenaCreate {
+        arena: ArenaId,
+        kind: ArenaKind,
+        size: u64,
+        grain: u64,
+    },
+    ArenaExtend {
+        arena: ArenaId,
+        size: u64,
+    },
+    ArenaDestroy {
+        arena: ArenaId,
+    },
+    CommitLimit {
+        arena: ArenaId,
+        limit: u64,
+    },
+    SpareLimit {
+        arena: ArenaId,
+        limit: u64,
+    },
+    SpareFraction {
+        arena: ArenaId,
+        fraction: f64,
+    },
+    /// The malloc heap and a program's own pools have no arena and no class.
+    PoolCreate {
+        pool: PoolId,
+        arena: Option<ArenaId>,
+        #[serde(with = "crate::system::wire::optional_class")]
+        class: Option<Box<Class>>,
+    },
+    /// Follows the frees of the pool's blocks.
+    PoolReset {
+        pool: PoolId,
+    },
+    PoolDestroy {
+        pool: PoolId,
+    },
+    PointCreate {
+        point: PointId,
+        pool: PoolId,
+    },
+    PointDestroy {
+        point: PointId,
+    },
+
+    /// Precedes the thread's first step.
+    ThreadStart,
+    ThreadEnd,
+
+    /// The extent that the recorded arena granted for the next call.
+    Extent {
+        #[serde(with = "crate::system::wire::address")]
+        address: Address,
+        size: u64,
+    },
+    /// The recorded point got a new buffer for its next reserve.
+    Fill {
+        point: PointId,
+    },
+    /// A mark, a module, a frame or a stack, for those who describe the trace. Also a `Live`
+    /// event, just before its `Alloc`, which is then no call of the program's.
+    // It stays last: a variant that is skipped would upset the numbers of those after it.
+    #[serde(skip)]
+    Annotation(Box<heapreplay_format::Event>),
+}
+
+impl Op {
+    /// The block that this step makes from nothing.
+    #[inline]
+    pub(crate) fn born(&self) -> Option<&Block> {
+        match self {
+            Op::Alloc { block, .. } | Op::Commit { block, .. } | Op::Span { block, .. } => {
+                Some(block)
+            }
+            _ => None,
+        }
+    }
+
+    /// The block that this step ends.
+    #[inline]
+    pub(crate) fn died(&self) -> Option<&Block> {
+        match self {
+            Op::Free(block)
+            | Op::Release(block)
+            | Op::FreePart {
+                block, last: true, ..
+            } => Some(block),
+            _ => None,
+        }
+    }
+}
+
+/// Yields the next few steps of a trace, or none at the end.
+pub(crate) trait Batches {
+    fn next(&mut self) -> Result<&[Step], crate::Error>;
+}

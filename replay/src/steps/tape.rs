@@ -1,0 +1,222 @@
+//! A trace's steps in an unnamed file, so that it is translated once for any number of workers.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::FileExt;
+
+use heapreplay_format::Spool;
+use serde::{Deserialize, Serialize};
+
+use super::codec::Coder;
+use crate::Error;
+use crate::steps::{Batches, Op, Source, Step, Steps, Summary};
+use crate::system::resident::resident_vec;
+use crate::system::wire;
+
+/// The steps in one chunk of the file. Each chunk follows its length, and the last is empty.
+const CHUNK_STEPS: usize = 512;
+/// More than a chunk of common steps can take.
+const CHUNK_BYTES: usize = CHUNK_STEPS * 128;
+const WRITING: &str = "writing the steps to a temporary file (TMPDIR chooses the folder)";
+
+/// What a worker must know to take all of its own memory before it starts.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Shape {
+    pub(crate) steps: u64,
+    pub(crate) slots: usize,
+    pub(crate) threads: u64,
+    pub(crate) most_threads_at_once: usize,
+    pub(crate) first_allocating_thread: Option<u32>,
+}
+
+/// Every step of a trace but its annotations.
+pub(crate) struct Tape {
+    pub(crate) file: File,
+    pub(crate) shape: Shape,
+}
+
+impl Tape {
+    pub(crate) fn record(source: &Source) -> Result<(Tape, Summary), Error> {
+        let mut writer = Writer::new()?;
+        let mut steps = Steps::new(source)?;
+        while let batch @ [_, ..] = steps.next_batch()? {
+            writer.write(batch)?;
+        }
+        Ok((writer.finish()?, steps.finish_replay()?))
+    }
+
+    pub(crate) fn from_steps(steps: &[Step]) -> Result<Tape, Error> {
+        let mut writer = Writer::new()?;
+        writer.write(steps)?;
+        writer.finish()
+    }
+
+    /// Starts a pass. It takes no more memory as it goes.
+    pub(crate) fn play(&self) -> Player<'_> {
+        let (bytes, steps) = (resident_vec(CHUNK_BYTES), resident_vec(CHUNK_STEPS));
+        Player {
+            file: &self.file,
+            offset: 0,
+            bytes,
+            steps,
+        }
+    }
+}
+
+struct Writer {
+    file: BufWriter<Spool>,
+    shape: Shape,
+    running_threads: usize,
+    coder: Coder,
+    chunk: Vec<u8>,
+}
+
+impl Writer {
+    fn new() -> Result<Writer, Error> {
+        let file = Spool::new().map_err(Error::io(WRITING))?;
+        Ok(Writer {
+            file: BufWriter::with_capacity(CHUNK_BYTES, file),
+            shape: Shape::default(),
+            running_threads: 0,
+            coder: Coder::default(),
+            chunk: Vec::new(),
+        })
+    }
+
+    fn write(&mut self, steps: &[Step]) -> Result<(), Error> {
+        for step in steps {
+            let shape = &mut self.shape;
+            match &step.op {
+                Op::Annotation(_) => continue,
+                Op::ThreadStart => {
+                    shape.threads += 1;
+                    self.running_threads += 1;
+                    shape.most_threads_at_once =
+                        shape.most_threads_at_once.max(self.running_threads);
+                }
+                Op::ThreadEnd => self.running_threads = self.running_threads.saturating_sub(1),
+                op => {
+                    if let Some(block) = op.born() {
+                        shape.slots = shape.slots.max(block.slot as usize + 1);
+                        shape.first_allocating_thread.get_or_insert(step.at.thread);
+                    }
+                }
+            }
+            self.coder
+                .encode(step, &mut self.chunk)
+                .map_err(wire::garbled)?;
+            shape.steps += 1;
+            if shape.steps.is_multiple_of(CHUNK_STEPS as u64) {
+                self.end_chunk().map_err(Error::io(WRITING))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_chunk(&mut self) -> io::Result<()> {
+        self.file
+            .write_all(&(self.chunk.len() as u32).to_ne_bytes())?;
+        self.file.write_all(&self.chunk)?;
+        self.chunk.clear();
+        self.coder = Coder::default();
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Tape, Error> {
+        let file = self
+            .end_chunk()
+            .and_then(|()| self.end_chunk())
+            .and_then(|()| self.file.flush())
+            .and_then(|()| self.file.get_ref().file())
+            .map_err(Error::io(WRITING))?;
+        Ok(Tape {
+            file,
+            shape: self.shape,
+        })
+    }
+}
+
+/// One pass over a tape. Any number can be under way at once.
+pub(crate) struct Player<'tape> {
+    file: &'tape File,
+    offset: u64,
+    bytes: Vec<u8>,
+    steps: Vec<Step>,
+}
+
+impl Player<'_> {
+    /// The next few steps, or none at the end.
+    pub(crate) fn next_batch(&mut self) -> Result<&[Step], Error> {
+        self.read_chunk()
+            .map_err(Error::io("reading the steps from a temporary file"))?;
+        Ok(&self.steps)
+    }
+
+    fn read_chunk(&mut self) -> io::Result<()> {
+        let mut length = [0; 4];
+        self.file.read_exact_at(&mut length, self.offset)?;
+        self.bytes.resize(u32::from_ne_bytes(length) as usize, 0);
+        self.file.read_exact_at(&mut self.bytes, self.offset + 4)?;
+        self.offset += 4 + self.bytes.len() as u64;
+        self.steps.clear();
+        let (mut coder, mut bytes) = (Coder::default(), &self.bytes[..]);
+        while !bytes.is_empty() {
+            self.steps
+                .push(coder.decode(&mut bytes).ok_or(io::ErrorKind::InvalidData)?);
+        }
+        Ok(())
+    }
+}
+
+impl Batches for Player<'_> {
+    fn next(&mut self) -> Result<&[Step], Error> {
+        self.next_batch()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use heapreplay_format::Trace;
+
+    use super::*;
+
+    const POOL_LOG: &str = "\
+arena-create arena=0xa class=vm size=1048576
+spare-fraction arena=0xa fraction=0.25
+pool-create pool=0xb arena=0xa class=mvff:extend-by=4K,align=8,fit=last
+alloc pool=0xb address=0x1000 size=64 stack=7
+free pool=0xb address=0x1030 size=16
+point-create point=0xc pool=0xb
+time=2.5 reserve point=0xc address=0x2000 size=24
+commit point=0xc
+point-destroy point=0xc
+pool-destroy pool=0xb
+";
+
+    #[test]
+    fn a_tape_gives_back_every_step_exactly() {
+        let mut text = POOL_LOG.to_owned();
+        for n in 1..=2 * CHUNK_STEPS as u64 {
+            let (old, new) = (n << 4, u64::MAX - (n << 32));
+            let (thread, align) = (n % 3, n % 2 * 64);
+            text += &format!(
+                "thread={thread} alloc address={old:#x} size={n} align={align} zeroed={}\n\
+                 realloc old={old:#x} address={new:#x} size={}\nfree address={new:#x}\n",
+                n % 5 == 0,
+                n << 20
+            );
+        }
+        let source = Source::new(Trace::from_bytes("t", text.into()).unwrap(), None).unwrap();
+        let (mut steps, mut expected) = (Steps::new(&source).unwrap(), Vec::new());
+        while let batch @ [_, ..] = steps.next_batch().unwrap() {
+            expected.extend(batch.iter().map(|step| format!("{step:?}")));
+        }
+        let (tape, _) = Tape::record(&source).unwrap();
+        let (mut player, mut played) = (tape.play(), Vec::new());
+        while let batch @ [_, ..] = player.next_batch().unwrap() {
+            played.extend(batch.iter().map(|step| format!("{step:?}")));
+        }
+        assert!(played.len() > 6 * CHUNK_STEPS);
+        assert_eq!(played, expected);
+    }
+}

@@ -1,0 +1,220 @@
+//! Translation: the records of one process become [`Step`]s over dense numbers.
+//!
+//! Every table keyed by a logged address lives here, so none is in an allocator's timings. Memory
+//! follows the live set. What becomes of an event never depends on the allocator.
+
+mod blocks;
+mod calls;
+mod objects;
+mod points;
+mod process;
+mod shortcut;
+mod starts;
+mod summary;
+mod table;
+#[cfg(test)]
+mod tests;
+mod translator;
+
+use heapreplay_format::{Event, LiveState, Reader, Record};
+
+use self::process::Census;
+pub(crate) use self::process::ProcessChoice;
+pub(crate) use self::process::{Process, Source};
+use self::summary::Discard;
+pub(crate) use self::summary::{MAX_LISTED_POOLS, Summary};
+use self::translator::Translator;
+use super::{ArenaId, ArenaKind, Batches, Block, Moment, Op, PointId, PoolId, Slot, Step};
+use crate::Error;
+use crate::error::{Cause, Refusal};
+
+/// Whether a record has an event number. Remarks about the trace do not.
+pub(crate) fn is_counted(event: &Event) -> bool {
+    !matches!(event, Event::Note { .. } | Event::Incomplete { .. })
+}
+
+/// One pass over a trace, as steps.
+pub(crate) struct Steps {
+    reader: Reader,
+    feed: Feed,
+    failure: Option<Error>,
+}
+
+impl Steps {
+    pub(crate) fn new(source: &Source) -> Result<Steps, Error> {
+        let lineage = source.lineage();
+        let feed = Feed {
+            translator: Translator::new(source.memory_budget),
+            inheritance: (lineage.len() > 1).then(|| (lineage, LiveState::new())),
+            census: Census::default(),
+            source: source.clone(),
+        };
+        Ok(Steps {
+            reader: source.trace.reader()?,
+            feed,
+            failure: None,
+        })
+    }
+
+    /// The next few steps, or none at the end. An error comes after all the steps before it.
+    pub(crate) fn next_batch(&mut self) -> Result<&[Step], Error> {
+        self.feed.translator.steps.clear();
+        while self.feed.translator.steps.is_empty() {
+            if let Some(failure) = self.failure.take() {
+                return Err(failure);
+            }
+            let records = self.reader.next_batch()?;
+            if records.is_empty() {
+                break;
+            }
+            if let Err(refusal) = self.feed.take_all(records) {
+                let file = self.feed.source.trace.name().to_owned();
+                let at = self.feed.translator.at;
+                self.failure = Some(Error(Cause::Event {
+                    file,
+                    at,
+                    refusal: *refusal,
+                }));
+            }
+        }
+        Ok(&self.feed.translator.steps)
+    }
+
+    /// Saves the making of steps until the trace's next module, frame or stack, if it has any.
+    pub(crate) fn skip_to_call_sites(&mut self) {
+        self.feed.translator.keeps_steps = false;
+    }
+
+    /// Translates whatever is left, and returns the counts for the whole trace.
+    pub(crate) fn finish(mut self) -> Result<Summary, Error> {
+        self.skip_to_call_sites();
+        while !self.next_batch()?.is_empty() {}
+        let Feed {
+            translator,
+            census,
+            source,
+            ..
+        } = self.feed;
+        let mut summary = translator.finish();
+        (summary.processes, summary.chosen) = (source.processes, source.chosen);
+        if summary.processes.is_empty() {
+            let only = census.processes.into_iter().next().unwrap_or_default();
+            summary.processes.push(Process {
+                allocs: summary.calls.allocs,
+                image: 1,
+                ..only
+            });
+        }
+        Ok(summary)
+    }
+
+    /// As [`Steps::finish`], but a replay of nothing must not look like a success.
+    pub(crate) fn finish_replay(self) -> Result<Summary, Error> {
+        let file = self.feed.source.trace.name().to_owned();
+        let summary = self.finish()?;
+        if summary.has_blocks {
+            return Ok(summary);
+        }
+        let mut message = match &summary.processes[..] {
+            [_] => format!("{file}: nothing to replay: it holds no allocations."),
+            several => format!(
+                "{file}: nothing to replay: process {} makes no allocations; `replay stats` lists the others.",
+                several[summary.chosen].choice()
+            ),
+        };
+        message.extend(
+            summary
+                .incomplete
+                .map(|reason| format!(" It is incomplete: {reason}.")),
+        );
+        message.extend(summary.notes.iter().map(|note| format!(" {note}")));
+        Err(Error::new(message))
+    }
+}
+
+impl Batches for Steps {
+    fn next(&mut self) -> Result<&[Step], Error> {
+        self.next_batch()
+    }
+}
+
+/// Passes the chosen process's records to the translator, after the heap that it inherited.
+struct Feed {
+    source: Source,
+    translator: Translator,
+    /// Until the chosen process is forked: its lineage still to come, eldest last, and that heap.
+    inheritance: Option<(Vec<u32>, LiveState)>,
+    /// Describes the process of a trace that had no first pass.
+    census: Census,
+}
+
+impl Feed {
+    fn take_all(&mut self, mut records: &[Record]) -> Result<(), Box<Refusal>> {
+        self.translator.prefetch(records);
+        while let Some(record) = records.split_off_first() {
+            self.take(record)?;
+            let last_event = self.translator.at.event + records.len() as u64;
+            if self.source.includes(record)
+                && self.inheritance.is_none()
+                && last_event < self.source.stop_at
+            {
+                records = &records[self.translator.take_shortcut(records, record.process)..];
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take(&mut self, record: &Record) -> Result<(), Box<Refusal>> {
+        let translator = &mut self.translator;
+        match &record.event {
+            Event::Note { approximate, text } => {
+                translator.summary.note(*approximate, text.clone());
+                return Ok(());
+            }
+            Event::Incomplete { reason } => {
+                translator
+                    .summary
+                    .incomplete
+                    .get_or_insert_with(|| reason.clone());
+                return Ok(());
+            }
+            Event::ProcessStart { .. } | Event::ProcessEnd { .. }
+                if self.source.processes.is_empty() =>
+            {
+                self.census.count(record);
+            }
+            _ => {}
+        }
+        translator.at.event += 1;
+        translator.at.micros = record.micros;
+        if translator.at.event >= self.source.stop_at {
+            return translator.discard(Discard::NotReached);
+        }
+        if self.inheritance.is_some() {
+            self.follow_lineage(record)?;
+        }
+        if self.source.includes(record) {
+            return self.translator.translate(record);
+        }
+        self.translator.summary.discard(Discard::OtherProcess);
+        Ok(())
+    }
+
+    #[cold]
+    fn follow_lineage(&mut self, record: &Record) -> Result<(), Box<Refusal>> {
+        let Some((lineage, state)) = &mut self.inheritance else {
+            return Ok(());
+        };
+        match lineage[..] {
+            [.., parent] if parent == record.process => state.apply(record),
+            [.., child, _] if child == record.process => drop(lineage.pop()),
+            _ => {}
+        }
+        if lineage.len() == 1 {
+            self.translator.inherit(state)?;
+            self.inheritance = None;
+        }
+        Ok(())
+    }
+}

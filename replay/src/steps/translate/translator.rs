@@ -1,0 +1,329 @@
+//! The translator's state, and where each kind of event goes.
+
+use hashbrown::HashMap;
+use heapreplay_format::{Event, LiveState, Record};
+
+use super::calls::Request;
+use super::objects::{ArenaEntry, PoolEntry};
+use super::points::PointEntry;
+use super::starts::MAX_SLOTS;
+use super::summary::Discard;
+use super::table::{Slots, Table};
+use super::{Block, Moment, Op, PoolId, Step, Summary};
+use crate::error::Refusal;
+use crate::system::machine;
+
+/// The most threads that may be running at once.
+const MAX_THREADS: usize = 1 << 20;
+/// Keeps every sum of sizes from overflowing.
+const MAX_LIVE_BYTES: u64 = 1 << 60;
+/// The most that a replay spends on keeping track of one live block.
+const BYTES_PER_BLOCK: u64 = 100;
+
+pub(super) type Translated = Result<(), Box<Refusal>>;
+
+pub(super) struct Translator {
+    pub(super) at: Moment,
+    pub(super) steps: Vec<Step>,
+    /// False while only the summary is wanted. A call site makes it true.
+    pub(super) keeps_steps: bool,
+    pub(super) summary: Summary,
+    pub(super) blocks: Slots<Block>,
+    pub(super) arenas: Table<ArenaEntry>,
+    pub(super) pools: Table<PoolEntry>,
+    pub(super) points: Table<PointEntry>,
+    /// The pool of malloc calls, which is made when the first one comes.
+    pub(super) malloc_heap: Option<PoolId>,
+    pub(super) live_bytes: u64,
+    pub(super) memory_budget: u64,
+    /// Even empty blocks take room in our tables.
+    pub(super) max_blocks: usize,
+    /// From the running threads' numbers in the log to ours.
+    pub(super) threads: HashMap<u32, u32>,
+    /// The log's number for `at.thread`.
+    pub(super) logged_thread: Option<u32>,
+}
+
+impl Translator {
+    pub(super) fn new(memory_budget: u64) -> Translator {
+        Translator {
+            at: Moment::default(),
+            steps: Vec::new(),
+            keeps_steps: true,
+            summary: Summary::default(),
+            blocks: Slots::new(),
+            arenas: Table::new("arena"),
+            pools: Table::new("pool"),
+            points: Table::new("allocation point"),
+            malloc_heap: None,
+            live_bytes: 0,
+            memory_budget: memory_budget.min(MAX_LIVE_BYTES),
+            max_blocks: (memory_budget.min(machine::memory()) / BYTES_PER_BLOCK)
+                .min(MAX_SLOTS.into()) as usize,
+            threads: HashMap::new(),
+            logged_thread: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn emit(&mut self, op: Op) {
+        if self.keeps_steps {
+            self.steps.push(Step { at: self.at, op });
+        }
+    }
+
+    #[inline]
+    pub(super) fn discard(&mut self, reason: Discard) -> Translated {
+        self.summary.discard(reason);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn translate(&mut self, record: &Record) -> Translated {
+        match record.event {
+            Event::Alloc {
+                pool,
+                address,
+                size,
+                align,
+                zeroed,
+                stack,
+            } => {
+                self.enter_thread(record.thread)?;
+                self.alloc(
+                    pool,
+                    Request {
+                        address,
+                        size,
+                        align,
+                        stack,
+                    },
+                    zeroed,
+                )
+            }
+            Event::Free {
+                pool,
+                address,
+                size,
+            } => {
+                self.enter_thread(record.thread)?;
+                self.free(pool, address, size)
+            }
+            Event::Realloc {
+                pool,
+                old,
+                address,
+                size,
+                align,
+                stack,
+            } => {
+                self.enter_thread(record.thread)?;
+                self.realloc(
+                    pool,
+                    old,
+                    Request {
+                        address,
+                        size,
+                        align,
+                        stack,
+                    },
+                )
+            }
+            _ => self.translate_remark(record),
+        }
+    }
+
+    /// Every event but the three calls. Those that only describe the trace start no thread.
+    #[inline(never)]
+    fn translate_remark(&mut self, record: &Record) -> Translated {
+        match &record.event {
+            Event::Discarded { reason } => self.summary.discard_imported(reason),
+            Event::Unknown { code, .. } => self.summary.count_unknown(self.at, *code),
+            Event::ProcessStart { .. } | Event::ProcessEnd { .. } => {
+                self.summary.discard(Discard::ProcessBoundary);
+            }
+            Event::Label { address, text } => {
+                self.label(*address, text);
+                self.summary.discard(Discard::Label);
+            }
+            Event::Mark { .. } => self.annotate(&record.event, Discard::Label),
+            Event::ModuleLoad { .. }
+            | Event::ModuleUnload { .. }
+            | Event::Frame { .. }
+            | Event::Stack { .. } => {
+                self.keeps_steps = true;
+                self.annotate(&record.event, Discard::CallSite);
+            }
+            Event::ExtentGrant {
+                pool,
+                address,
+                size,
+            } => {
+                self.enter_thread(record.thread)?;
+                self.extent(*pool, *address, *size);
+            }
+            Event::BufferFill { point, .. } => self.fill(*point),
+            Event::ExtentReturn { .. } => self.summary.discard(Discard::Detail),
+            event => {
+                self.enter_thread(record.thread)?;
+                return self.translate_operation(event);
+            }
+        }
+        Ok(())
+    }
+
+    fn translate_operation(&mut self, event: &Event) -> Translated {
+        match *event {
+            Event::Live {
+                pool,
+                address,
+                size,
+                align,
+                stack,
+            } => {
+                self.pass_on(event);
+                self.adopt(
+                    pool,
+                    Request {
+                        address,
+                        size,
+                        align,
+                        stack,
+                    },
+                )
+            }
+            Event::ThreadStart { .. } => Ok(()),
+            Event::ThreadEnd {} => {
+                self.emit(Op::ThreadEnd);
+                self.logged_thread
+                    .take()
+                    .map(|thread| self.threads.remove(&thread));
+                Ok(())
+            }
+            Event::ArenaCreate {
+                arena,
+                ref class,
+                size,
+                grain,
+            } => self.create_arena(arena, class, size, grain),
+            Event::ArenaDestroy { arena } => self.destroy_arena(arena),
+            Event::ArenaExtend { arena, size } => self.extend_arena(arena, size),
+            Event::CommitLimit { refused: true, .. } => self.discard(Discard::RefusedLimit),
+            Event::CommitLimit { arena, limit, .. } => {
+                self.adjust_arena(arena, |arena| Op::CommitLimit { arena, limit })
+            }
+            Event::SpareLimit { arena, limit } => {
+                self.adjust_arena(arena, |arena| Op::SpareLimit { arena, limit })
+            }
+            Event::SpareFraction { arena, fraction } => {
+                if !(0.0..=1.0).contains(&fraction) {
+                    let cause = format_args!("the spare fraction {fraction} is not from 0 to 1");
+                    return Err(Refusal::new(arena, cause));
+                }
+                self.adjust_arena(arena, |arena| Op::SpareFraction { arena, fraction })
+            }
+            Event::PoolCreate {
+                pool,
+                arena,
+                ref class,
+            } => self.create_pool(pool, arena, class),
+            Event::PoolDestroy { pool } => self.destroy_pool(pool),
+            Event::PoolReset { pool } => self.reset_pool(pool),
+            Event::PointCreate { point, pool, .. } => self.create_point(point, pool),
+            Event::PointDestroy { point } => self.destroy_point(point),
+            Event::Reserve {
+                point,
+                address,
+                size,
+                stack,
+            } => self.reserve(
+                point,
+                Request {
+                    address,
+                    size,
+                    align: 0,
+                    stack,
+                },
+            ),
+            Event::Commit {
+                point,
+                address,
+                size,
+            } => self.commit(point, address, size),
+            Event::BufferSpan {
+                point,
+                address,
+                size,
+                needed,
+            } => self.span(point, address, size, needed),
+            Event::BufferEmpty { point, unused } => self.empty_buffer(point, unused),
+            // An event that the format has gained, and translation has not.
+            _ => {
+                self.summary.count_unknown(self.at, 0);
+                Ok(())
+            }
+        }
+    }
+
+    /// For those who describe the trace.
+    fn pass_on(&mut self, event: &Event) {
+        self.emit(Op::Annotation(Box::new(event.clone())));
+    }
+
+    fn annotate(&mut self, event: &Event, reason: Discard) {
+        self.pass_on(event);
+        self.summary.discard(reason);
+    }
+
+    #[inline(always)]
+    fn enter_thread(&mut self, logged: u32) -> Translated {
+        if self.logged_thread == Some(logged) {
+            Ok(())
+        } else {
+            self.switch_thread(logged)
+        }
+    }
+
+    fn switch_thread(&mut self, logged: u32) -> Translated {
+        self.logged_thread = Some(logged);
+        if let Some(&thread) = self.threads.get(&logged) {
+            self.at.thread = thread;
+            return Ok(());
+        }
+        let next = u32::try_from(self.summary.calls.threads).ok();
+        self.at.thread = next
+            .filter(|_| self.threads.len() < MAX_THREADS)
+            .ok_or_else(|| {
+                let cause =
+                    format_args!("more than {MAX_THREADS} threads at once, which is the limit");
+                Refusal::new(Default::default(), cause)
+            })?;
+        self.threads.insert(logged, self.at.thread);
+        self.summary.calls.threads += 1;
+        self.emit(Op::ThreadStart);
+        Ok(())
+    }
+
+    /// Re-creates the heap of a forked child's parent. None of it counts as an event of the log.
+    pub(super) fn inherit(&mut self, parent: &LiveState) -> Translated {
+        let discards = self.summary.own_discards;
+        for record in parent.snapshot_without_threads() {
+            self.translate(&record)?;
+        }
+        self.summary.own_discards = discards;
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self) -> Summary {
+        let summary = &mut self.summary;
+        summary.close(self.at.event);
+        summary.micros = self.at.micros;
+        summary.calls.end_live_bytes = self.live_bytes;
+        summary.calls.end_live_blocks = self.blocks.len() as u64;
+        summary.leftovers.arenas = self.arenas.entries.len() as u64;
+        let malloc_heaps = usize::from(self.malloc_heap.is_some());
+        summary.leftovers.pools = (self.pools.entries.len() - malloc_heaps) as u64;
+        summary.leftovers.allocation_points = self.points.entries.len() as u64;
+        self.summary
+    }
+}

@@ -1,0 +1,81 @@
+//! Threads that leave malloc alone. Rust's own call it as they start, to find their stack and to
+//! register destructors.
+
+use std::ffi::c_void;
+use std::io;
+use std::ptr::{self, NonNull};
+
+use memmap2::{Advice, MmapMut, MmapOptions};
+
+use crate::system::resident::touch;
+
+const STACK_BYTES: usize = 512 << 10;
+/// A multiple of any page size.
+const GUARD_BYTES: usize = 64 << 10;
+/// The top of a stack, where the thread's own data and our frames lie.
+const HARNESS_BYTES: usize = 16 << 10;
+
+/// Room for one thread at a time. The part that the harness uses is resident from the start.
+pub(crate) struct Stack {
+    /// Never unmapped, as a thread may still be running when the process ends.
+    memory: &'static mut MmapMut,
+    running: Option<libc::pthread_t>,
+}
+
+impl Stack {
+    pub(crate) fn new() -> io::Result<Stack> {
+        let mut memory = MmapOptions::new().len(STACK_BYTES).stack().map_anon()?;
+        // It fails only where there are no huge pages.
+        let _ = memory.advise(Advice::NoHugePage);
+        let top = NonNull::from(&mut memory[STACK_BYTES - HARNESS_BYTES..]).cast();
+        // SAFETY: both ranges lie in the new mapping, and the guard is never used again.
+        let guarded = unsafe {
+            touch(top, 0, HARNESS_BYTES as u64);
+            libc::mprotect(memory.as_mut_ptr().cast(), GUARD_BYTES, libc::PROT_NONE)
+        };
+        if guarded != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Stack {
+            memory: Box::leak(Box::new(memory)),
+            running: None,
+        })
+    }
+
+    /// Starts a thread, once any earlier one has ended. As in any program, the C library takes one
+    /// small block for it from malloc, on the calling thread.
+    pub(crate) fn start<F: Fn() + Sync>(&mut self, body: &'static F) -> io::Result<()> {
+        extern "C" fn enter<F: Fn()>(body: *mut c_void) -> *mut c_void {
+            // SAFETY: it is the `&'static F` that `start` passed.
+            (unsafe { &*body.cast::<F>() })();
+            ptr::null_mut()
+        }
+        self.join();
+        let body = ptr::from_ref(body).cast_mut().cast();
+        let bottom = self.memory.as_mut_ptr().wrapping_add(GUARD_BYTES).cast();
+        // SAFETY: the attributes are initialised before use, and no other thread has the stack.
+        let (status, thread) = unsafe {
+            let (mut attributes, mut thread) = (std::mem::zeroed(), 0);
+            libc::pthread_attr_init(&raw mut attributes);
+            libc::pthread_attr_setstack(&raw mut attributes, bottom, STACK_BYTES - GUARD_BYTES);
+            (
+                libc::pthread_create(&raw mut thread, &raw const attributes, enter::<F>, body),
+                thread,
+            )
+        };
+        self.running = (status == 0).then_some(thread);
+        if status == 0 {
+            Ok(())
+        } else {
+            Err(io::Error::from_raw_os_error(status))
+        }
+    }
+
+    /// Waits for the thread to end, and for the allocator to clear up after it.
+    pub(crate) fn join(&mut self) {
+        if let Some(thread) = self.running.take() {
+            // SAFETY: the thread is joinable, and is joined once.
+            unsafe { libc::pthread_join(thread, ptr::null_mut()) };
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! What the log says about the blocks and the thread of a failed replay.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use heapreplay_format::{Address, Event, Record};
+use serde::Serialize;
+
+use crate::Error;
+use crate::engine::Finding;
+use crate::error::Cause;
+use crate::steps::{Source, is_counted};
+
+/// How many events each history shows.
+const DEPTH: usize = 5;
+
+/// The last few events that concern one block or thread.
+#[derive(Debug, Serialize)]
+pub(crate) struct History {
+    subject: String,
+    /// Newest first.
+    events: VecDeque<Entry>,
+}
+
+#[derive(Debug, Serialize)]
+struct Entry {
+    event: u64,
+    #[serde(serialize_with = "as_text")]
+    text: Record,
+}
+
+fn as_text<S: serde::Serializer>(record: &Record, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(record)
+}
+
+impl History {
+    fn new(subject: String) -> History {
+        History {
+            subject,
+            events: VecDeque::new(),
+        }
+    }
+
+    fn push(&mut self, event: u64, record: &Record) {
+        self.events.truncate(DEPTH - 1);
+        self.events.push_front(Entry {
+            event,
+            text: record.clone(),
+        });
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "History of {}, newest first:", self.subject)?;
+        let width = self
+            .events
+            .front()
+            .map_or(0, |newest| newest.event.to_string().len());
+        let line = |Entry { event, text }: &Entry| write!(f, "\n  event {event:>width$}  {text}");
+        self.events.iter().try_for_each(line)
+    }
+}
+
+/// A finding, with the histories of its blocks and its thread.
+#[derive(Debug)]
+pub(crate) struct Explained {
+    pub(crate) finding: Box<Finding>,
+    pub(crate) histories: Vec<History>,
+}
+
+impl Explained {
+    pub(crate) fn new(source: &Source, finding: Box<Finding>) -> Result<Explained, Error> {
+        let histories = collect(source, finding.at.event, &finding.blocks, Reach::ThisBlock)?;
+        Ok(Explained { finding, histories })
+    }
+}
+
+impl fmt::Display for Explained {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.finding)?;
+        self.histories
+            .iter()
+            .try_for_each(|history| write!(f, "\n{history}"))
+    }
+}
+
+/// Adds the histories to an error, if it is about one event of the log.
+pub(crate) fn explain_error(source: &Source, error: Error) -> Error {
+    let Cause::Event { at, refusal, .. } = &error.0 else {
+        return error;
+    };
+    let Ok(histories) = collect(source, at.event, &[refusal.subject], Reach::EveryUse) else {
+        return error;
+    };
+    let lines = histories.iter().map(|history| format!("\n{history}"));
+    Error::new(error.to_string() + &lines.collect::<String>())
+}
+
+/// How far back the history of an address goes.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    /// What the recorded allocator put there earlier says nothing about the replayed one.
+    ThisBlock,
+    EveryUse,
+}
+
+fn collect(
+    source: &Source,
+    last: u64,
+    addresses: &[Address],
+    reach: Reach,
+) -> Result<Vec<History>, Error> {
+    let mut thread = None;
+    let mut blocks: Vec<_> = (addresses.iter().filter(|address| !address.is_null()))
+        .map(|&address| (address, History::new(address.to_string())))
+        .collect();
+    each_event(source, last, |number, record| {
+        thread = Some(record.thread);
+        for (address, history) in blocks
+            .iter_mut()
+            .filter(|(at, _)| record.event.mentions(*at))
+        {
+            if reach == Reach::ThisBlock && makes(&record.event, *address) {
+                history.events.clear();
+            }
+            history.push(number, record);
+        }
+    })?;
+    let mut histories: Vec<_> = blocks.into_iter().map(|(_, history)| history).collect();
+    if let Some(thread) = thread {
+        let mut history = History::new(format!("thread {thread}"));
+        each_event(source, last, |number, record| {
+            let is_noise = matches!(
+                record.event,
+                Event::Discarded { .. } | Event::Frame { .. } | Event::Stack { .. }
+            );
+            if record.thread == thread && !is_noise {
+                history.push(number, record);
+            }
+        })?;
+        histories.push(history);
+    }
+    histories.retain(|history| !history.events.is_empty());
+    Ok(histories)
+}
+
+/// Whether an event puts a new block at an address.
+fn makes(event: &Event, wanted: Address) -> bool {
+    match *event {
+        Event::Alloc { address, .. }
+        | Event::Live { address, .. }
+        | Event::Reserve { address, .. }
+        | Event::BufferSpan { address, .. } => address == wanted,
+        Event::Realloc { old, address, .. } => address == wanted && old != wanted,
+        _ => false,
+    }
+}
+
+/// Visits the chosen process's events up to and including number `last`.
+fn each_event(
+    source: &Source,
+    last: u64,
+    mut visit: impl FnMut(u64, &Record),
+) -> Result<(), Error> {
+    let mut reader = source.trace.reader()?;
+    let mut number = 0;
+    while number < last
+        && let records @ [_, ..] = reader.next_batch()?
+    {
+        let counted = records.iter().filter(|record| is_counted(&record.event));
+        for (event, record) in (number + 1..=last).zip(counted) {
+            number = event;
+            if source.includes(record) {
+                visit(event, record);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! The memory that a supervised process shares with its supervisor.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::FromRawFd;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+use crate::engine::Progress;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Message {
+    Reply,
+    Request,
+}
+
+#[repr(C)]
+struct Shared {
+    /// The length of the message that follows this structure in the file, by its kind, or 0.
+    lengths: [AtomicU64; 2],
+    progress: Progress,
+}
+
+/// An unnamed file in memory, holding a [`Progress`] and one message at a time.
+pub(crate) struct Board {
+    pub(crate) file: File,
+    map: MmapRaw,
+}
+
+impl Board {
+    const MESSAGE_AT: u64 = size_of::<Shared>() as u64;
+
+    pub(crate) fn new() -> io::Result<Board> {
+        // SAFETY: the name is a C string.
+        let fd = unsafe { libc::memfd_create(c"replay-progress".as_ptr(), libc::MFD_CLOEXEC) };
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        let file = unsafe { File::from_raw_fd(fd) };
+        file.set_len(Board::MESSAGE_AT)?;
+        Board::open(file)
+    }
+
+    pub(crate) fn open(file: File) -> io::Result<Board> {
+        if file.metadata()?.len() < Board::MESSAGE_AT {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let map = MmapOptions::new().len(size_of::<Shared>()).map_raw(&file)?;
+        Ok(Board { file, map })
+    }
+
+    fn shared(&self) -> &Shared {
+        // SAFETY: the mapping is page-aligned and large enough, and holds only atomics, which are
+        // valid as zeros.
+        unsafe { &*self.map.as_ptr().cast() }
+    }
+
+    pub(crate) fn progress(&self) -> &Progress {
+        &self.shared().progress
+    }
+
+    pub(crate) fn post(&self, kind: Message, message: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(message, Board::MESSAGE_AT)?;
+        self.shared().lengths[kind as usize].store(message.len() as u64, Relaxed);
+        Ok(())
+    }
+
+    /// Removes the message, if there is a whole one.
+    pub(crate) fn take(&self, kind: Message) -> io::Result<Option<Vec<u8>>> {
+        let length = self.shared().lengths[kind as usize].swap(0, Relaxed);
+        // A faulty allocator may have written over the length.
+        if length == 0
+            || length
+                > self
+                    .file
+                    .metadata()?
+                    .len()
+                    .saturating_sub(Board::MESSAGE_AT)
+        {
+            return Ok(None);
+        }
+        let mut message = vec![0; length as usize];
+        self.file.read_exact_at(&mut message, Board::MESSAGE_AT)?;
+        Ok(Some(message))
+    }
+}
