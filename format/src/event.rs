@@ -410,4 +410,83 @@ events! {
         /// Where and how.
         reason: Text,
     }
+
+    /// The allocator that serves the process's malloc heap.
+    70 "allocator" Allocator {
+        /// `system` (the C library's), `jemalloc`, `mimalloc`, `tcmalloc` or `other`.
+        name: Text,
+        /// As the allocator gives it, or empty.
+        version: Text,
+        /// The library, or the program if the allocator is linked in.
+        path: Text,
+    }
+    /// A setting that the process's [`Event::Allocator`] read as it started.
+    71 "allocator-setting" AllocatorSetting {
+        /// An environment variable, or `malloc_conf` for the program's symbol of that name.
+        name: Text,
+        /// Its value.
+        value: Text,
+    }
+    /// What the process runs on. A later one replaces it.
+    72 "machine" Machine {
+        /// The cores that the process may use.
+        cores: u64,
+        /// When it gets transparent huge pages: `always`, `madvise`, `never`, or empty if unknown.
+        huge_pages: Text,
+    }
+    /// A call of `mallopt`.
+    73 "mallopt" Mallopt {
+        /// One of glibc's `M_` constants.
+        parameter: i64,
+        /// Its new value.
+        value: i64,
+    }
+    /// A call of `malloc_trim`.
+    74 "malloc-trim" MallocTrim {
+        /// The free bytes to leave at the top of the heap.
+        pad: u64,
+    }
+    /// A successful call of jemalloc's `mallctl` that changes how memory is kept or returned.
+    75 "mallctl" Mallctl {
+        /// The control, as in `arena.4096.purge`.
+        name: Text,
+        /// The value written.
+        value: i64,
+        /// The bytes that the value took: 1, 4 or 8, or 0 for a command.
+        width: u64,
+    }
+    /// From here on, a large block of the malloc heap is unused but for its [`Event::Touch`] events.
+    76 "touch-tracking" TouchTracking {
+        /// The size from which a block is large, or 0 if no later block is tracked.
+        min_size: u64,
+    }
+    /// The program has used part of a live large block. A realloc keeps that at its offset.
+    77 "touch" Touch {
+        /// The block.
+        address: Address,
+        /// Where in the block the part starts.
+        offset: u64,
+        /// The bytes in the part.
+        size: u64,
+    }
+    /// The anonymous memory that the process really has resident. It holds until the next one.
+    78 "resident" Resident {
+        /// The allocator's bytes: blocks, its own records, and the free pages that it keeps.
+        heap: u64,
+        /// All other bytes, such as stacks and the program's own mappings.
+        other: u64,
+        /// As `heap`, with each page divided by the number of processes that share it.
+        heap_share: u64,
+        /// As `other`, divided likewise.
+        other_share: u64,
+    }
+    /// What the process has used since it began. A later one replaces it.
+    79 "usage" Usage {
+        /// The most that the heap had resident, even between two [`Event::Resident`] samples, or 0.
+        peak_heap: u64,
+        /// Processor time, in microseconds.
+        cpu_micros: u64,
+        /// How often it called `malloc_usable_size`.
+        usable_size_calls: u64,
+    }
 }

@@ -6,6 +6,7 @@ use crate::{Address, Text};
 #[derive(Clone, Copy)]
 pub(crate) enum Value<'a> {
     Number(u64),
+    Signed(i64),
     Id(u32),
     Address(Address),
     Flag(bool),
@@ -18,6 +19,7 @@ pub(crate) enum Value<'a> {
 pub(crate) trait FieldSource {
     type Error;
     fn number(&mut self, name: &str) -> Result<u64, Self::Error>;
+    fn signed(&mut self, name: &str) -> Result<i64, Self::Error>;
     fn id(&mut self, name: &str) -> Result<u32, Self::Error>;
     fn address(&mut self, name: &str) -> Result<Address, Self::Error>;
     fn flag(&mut self, name: &str) -> Result<bool, Self::Error>;
@@ -49,6 +51,7 @@ macro_rules! fields {
 
 fields! {
     u64: number, field => Value::Number(*field);
+    i64: signed, field => Value::Signed(*field);
     u32: id, field => Value::Id(*field);
     Address: address, field => Value::Address(*field);
     bool: flag, field => Value::Flag(*field);

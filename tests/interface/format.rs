@@ -87,4 +87,14 @@ variants! { Event:
     Unknown { code: u64, data: Text }
     Note { approximate: bool, text: Text }
     Incomplete { reason: Text }
+    Allocator { name: Text, version: Text, path: Text }
+    AllocatorSetting { name: Text, value: Text }
+    Machine { cores: u64, huge_pages: Text }
+    Mallopt { parameter: i64, value: i64 }
+    MallocTrim { pad: u64 }
+    Mallctl { name: Text, value: i64, width: u64 }
+    TouchTracking { min_size: u64 }
+    Touch { address: Address, offset: u64, size: u64 }
+    Resident { heap: u64, other: u64, heap_share: u64, other_share: u64 }
+    Usage { peak_heap: u64, cpu_micros: u64, usable_size_calls: u64 }
 }

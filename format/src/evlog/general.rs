@@ -34,6 +34,7 @@ impl General {
             let mut step_to = |next| step(std::mem::replace(previous, next), next);
             let number = match value {
                 Value::Number(number) => number,
+                Value::Signed(number) => step(0, number as u64),
                 Value::Id(id) => step_to(id.into()),
                 Value::Address(address) => step_to(address.0),
                 Value::Flag(flag) => flag.into(),
@@ -99,6 +100,10 @@ impl FieldSource for Fields<'_> {
 
     fn number(&mut self, _: &str) -> Result<u64, Malformed> {
         self.plain()
+    }
+
+    fn signed(&mut self, _: &str) -> Result<i64, Malformed> {
+        Ok(take_step(0, self.plain()?) as i64)
     }
 
     fn id(&mut self, _: &str) -> Result<u32, Malformed> {

@@ -257,6 +257,14 @@ impl FieldSource for Fields<'_> {
         self.read(name, NUMBER, words::number)
     }
 
+    fn signed(&mut self, name: &str) -> Result<i64, String> {
+        let wanted = "a whole number that fits in 64 bits with its sign, as in 24 or -1";
+        self.read(name, wanted, |value| match value {
+            [b'-', magnitude @ ..] => 0_i64.checked_sub_unsigned(words::number(magnitude)?),
+            _ => words::number(value)?.try_into().ok(),
+        })
+    }
+
     fn id(&mut self, name: &str) -> Result<u32, String> {
         Ok(self.optional(name)?.unwrap_or(0))
     }

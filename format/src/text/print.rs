@@ -65,9 +65,11 @@ impl fmt::Display for Event {
 fn write_field(f: &mut fmt::Formatter<'_>, name: &str, value: Value<'_>) -> fmt::Result {
     match value {
         Value::Number(0) | Value::Id(0) | Value::Flag(false) | Value::Optional(None) => Ok(()),
+        Value::Signed(0) => Ok(()),
         Value::Address(address) if address.is_null() => Ok(()),
         Value::Text(text) if text.as_bytes().is_empty() => Ok(()),
         Value::Number(number) => write!(f, " {name}={number}"),
+        Value::Signed(number) => write!(f, " {name}={number}"),
         Value::Id(id) | Value::Optional(Some(id)) => write!(f, " {name}={id}"),
         Value::Address(address) => write!(f, " {name}={address}"),
         Value::Flag(true) => write!(f, " {name}"),

@@ -24,7 +24,7 @@ fn bytes() -> impl Strategy<Value = Text> {
     ]
 }
 
-const KINDS: u8 = 32;
+const KINDS: u8 = 42;
 
 #[rustfmt::skip]
 fn event(kind: u8, [a, b, c, size, align, d]: [u64; 6], [text, other]: [Text; 2], flag: bool) -> Event {
@@ -63,6 +63,16 @@ fn event(kind: u8, [a, b, c, size, align, d]: [u64; 6], [text, other]: [Text; 2]
         28 => Event::Frame { id, address },
         29 => Event::Stack { id, frame: stack, caller: a as u32 },
         30 => Event::Label { address, text },
+        31 => Event::Allocator { name: text.clone(), version: other, path: text },
+        32 => Event::AllocatorSetting { name: text, value: other },
+        33 => Event::Machine { cores: size, huge_pages: text },
+        34 => Event::Mallopt { parameter: a as i64, value: b as i64 },
+        35 => Event::MallocTrim { pad: size },
+        36 => Event::Mallctl { name: text, value: a as i64, width: size },
+        37 => Event::TouchTracking { min_size: size },
+        38 => Event::Touch { address, offset: align, size },
+        39 => Event::Resident { heap: a, other: b, heap_share: c, other_share: d },
+        40 => Event::Usage { peak_heap: a, cpu_micros: b, usable_size_calls: c },
         _ => match a % 5 {
             0 => Event::Mark { text },
             1 => Event::Discarded { reason: text },

@@ -72,9 +72,10 @@ pub(super) enum Discard {
     Label,
     CallSite,
     NotReached,
+    Circumstance,
 }
 
-const DISCARD_NAMES: [&str; 10] = [
+const DISCARD_NAMES: [&str; 11] = [
     "other process",
     "process start or end",
     "failed call",
@@ -85,6 +86,7 @@ const DISCARD_NAMES: [&str; 10] = [
     "label",
     "call site",
     "not reached",
+    "circumstance",
 ];
 
 /// Everything that translation learned about a trace, whatever the allocator.

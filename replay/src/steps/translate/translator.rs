@@ -162,6 +162,16 @@ impl Translator {
                 self.enter_thread(record.thread)?;
                 self.extent(*pool, *address, *size);
             }
+            Event::Allocator { .. }
+            | Event::AllocatorSetting { .. }
+            | Event::Machine { .. }
+            | Event::Mallopt { .. }
+            | Event::MallocTrim { .. }
+            | Event::Mallctl { .. }
+            | Event::TouchTracking { .. }
+            | Event::Touch { .. }
+            | Event::Resident { .. }
+            | Event::Usage { .. } => self.summary.discard(Discard::Circumstance),
             Event::BufferFill { point, .. } => self.fill(*point),
             Event::ExtentReturn { .. } => self.summary.discard(Discard::Detail),
             event => {
