@@ -4,6 +4,7 @@ mod check;
 mod corpora;
 mod docs;
 mod export;
+mod imports;
 mod interface;
 mod layout;
 mod measure;

@@ -24,6 +24,30 @@ pub(crate) struct Line<'a> {
     pub(crate) ended: bool,
 }
 
+impl Line<'_> {
+    /// Names a character that copying from a web page or a terminal left in the line.
+    pub(crate) fn invisible_character(&self) -> Option<&'static str> {
+        let suspects = [
+            ("\u{a0}", "a no-break space"),
+            ("\u{200b}", "a zero-width space"),
+            ("\u{1b}[", "a terminal's colour code"),
+        ];
+        let is_present = |bytes| memchr::memmem::find(self.text, bytes).is_some();
+        let found = suspects
+            .iter()
+            .find(|(text, _)| is_present(text.as_bytes()));
+        found.map(|&(_, name)| name)
+    }
+
+    /// The error for a line that cannot be parsed. It points out what an editor would not show.
+    pub(crate) fn malformed(&self, mut cause: String) -> Problem {
+        if let Some(character) = self.invisible_character() {
+            cause += &format!(" (the line holds {character}, which may be the cause)");
+        }
+        Problem::Line(self.number, cause)
+    }
+}
+
 /// Splits UTF-8 or UTF-16 text at LF, CRLF and CR.
 pub(crate) struct Lines {
     text: Box<dyn Read + Send>,
@@ -82,6 +106,14 @@ impl Lines {
                 ended,
             }));
         }
+    }
+
+    /// The unread text, without consuming it: at least `bytes` of it, unless it ends sooner.
+    pub(crate) fn peek(&mut self, bytes: usize) -> Result<&[u8], Problem> {
+        while self.end - self.start < bytes && !self.at_end {
+            self.refill()?;
+        }
+        Ok(&self.buffer[self.start..self.end])
     }
 
     /// Why the text ended early, if it did: the reason for an [`Event::Incomplete`].

@@ -1,8 +1,9 @@
 //! Holds the importers against real traces whose figures a separate reader counted.
 
 use std::collections::HashMap;
+use std::process::Command;
 
-use crate::support::{Scratch, repository};
+use crate::support::{Ran, Scratch, repository};
 
 /// Our JSON key for each column of `expected.tsv`.
 const FIGURES: [(&str, &str); 12] = [
@@ -33,7 +34,7 @@ fn expected_rows() -> Vec<Row> {
     rows
 }
 
-fn replay(command: &str, row: &Row) -> crate::support::Ran {
+fn replay(command: &str, row: &Row) -> Ran {
     let path = repository("../shared/traces").join(&row["file"]);
     let mut args = vec![command, "--json", path.to_str().unwrap()];
     if row["pid"] != "-" {
@@ -76,5 +77,34 @@ fn every_file_with_allocations_replays_and_the_other_says_why_not() {
             "{}",
             row["file"]
         );
+    }
+}
+
+/// This uses whichever valgrind is first on the `PATH`.
+#[test]
+fn a_fresh_valgrind_log_gives_the_totals_of_its_summary() {
+    let scratch = Scratch::new();
+    scratch.write("words", "pear\napple\nplum\n");
+    for command in [
+        &["ls", "-l"][..],
+        &["sort", "words"],
+        &["grep", "-E", "p(l|e)+", "words"],
+    ] {
+        let mut valgrind = Command::new("valgrind");
+        valgrind.arg("--trace-malloc=yes").args(command);
+        let ran = Ran::from(valgrind.current_dir(scratch.path(".")).output().unwrap());
+        let log = ran.expect(0).stderr;
+        scratch.write("log", &log);
+        let stats = scratch.replay(&["stats", "--json", "log"]).expect(0).json();
+        let figure = |key: &str| stats[key].as_u64().unwrap();
+        let (bytes, blocks) = (figure("end_live_bytes"), figure("end_live_blocks"));
+        let [allocs, frees] = ["allocs", "frees"].map(|key| figure(key) + figure("reallocs"));
+        let summary = log.split_once("HEAP SUMMARY").unwrap().1.replace(',', "");
+        for line in [
+            format!("in use at exit: {bytes} bytes in {blocks} blocks"),
+            format!("total heap usage: {allocs} allocs {frees} frees"),
+        ] {
+            assert!(summary.contains(&line), "{command:?}: {line} in {summary}");
+        }
     }
 }

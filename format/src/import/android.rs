@@ -58,16 +58,25 @@ fn call(function: &str, mut scan: Scan<'_>) -> Option<(Event, u64)> {
     if scan.is_done() {
         return Some((event, 0));
     }
+    // Android 16 also records how much of a released block was resident. Times are optional, so a
+    // lone number may be that.
+    let mut after = scan;
+    if matches!(function, "free" | "realloc") && is_signed_number(after.field()) && after.is_done()
+    {
+        return Some((event, 0));
+    }
     let start = scan.decimal()?;
     if function != "thread_done" {
         scan.decimal()?;
     }
-    // Newer recorders may add signed figures of their own.
     while !scan.is_done() {
-        let field = scan.field();
-        number(field.strip_prefix(b"-").unwrap_or(field), 10)?;
+        is_signed_number(scan.field()).then_some(())?;
     }
     Some((event, start))
+}
+
+fn is_signed_number(field: &[u8]) -> bool {
+    number(field.strip_prefix(b"-").unwrap_or(field), 10).is_some()
 }
 
 #[derive(Default)]

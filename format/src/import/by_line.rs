@@ -9,6 +9,7 @@ use crate::lines::{Line, Lines};
 use crate::reader::{BATCH_RECORDS, Decoder};
 
 const QUOTED_BYTES: usize = 120;
+const PREVIEW_BYTES: usize = 32 << 10;
 
 /// What a line turned out to be.
 #[derive(PartialEq)]
@@ -27,6 +28,9 @@ pub(super) trait Importer: Default + Send + 'static {
     /// Whether the producer ends every line, so that a missing line end deserves a note.
     const ENDS_LINES: bool = true;
 
+    /// Sees the first [`PREVIEW_BYTES`] or so of the text, before any line is read.
+    fn preview(&mut self, _text: &[u8]) {}
+
     fn read(&mut self, line: Line<'_>, output: &mut Output) -> Result<Reading, Fault>;
 
     /// Adds what can be said only at the end. Returns why the trace is incomplete, if it is.
@@ -39,6 +43,7 @@ pub(super) fn decoder<I: Importer>(lines: Lines) -> Box<dyn Decoder> {
     batches::decoder(ByLine {
         importer: I::default(),
         lines,
+        has_begun: false,
         foreign: Tally::default(),
         torn_line: None,
     })
@@ -53,8 +58,12 @@ pub(super) struct Tally {
 
 impl Tally {
     pub(super) fn add(&mut self, line: Line<'_>) {
+        self.add_number(line.number);
+    }
+
+    pub(super) fn add_number(&mut self, number: u64) {
         if self.count == 0 {
-            self.first = line.number;
+            self.first = number;
         }
         self.count += 1;
     }
@@ -72,12 +81,16 @@ impl Tally {
 struct ByLine<I> {
     importer: I,
     lines: Lines,
+    has_begun: bool,
     foreign: Tally,
     torn_line: Option<u64>,
 }
 
 impl<I: Importer> Source for ByLine<I> {
     fn read_batch(&mut self, output: &mut Output) -> Result<bool, Problem> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.importer.preview(self.lines.peek(PREVIEW_BYTES)?);
+        }
         while output.records.len() < BATCH_RECORDS {
             let Some(line) = self.lines.next()? else {
                 return self.finish(output).map(|()| true);
@@ -98,7 +111,7 @@ impl<I: Importer> Source for ByLine<I> {
                     let found = Text::from(&line.text[..line.text.len().min(QUOTED_BYTES)]);
                     let cause =
                         format!("expected {shape}, but found `{found}`; mend or remove the line");
-                    return Err(Problem::Line(line.number, cause));
+                    return Err(line.malformed(cause));
                 }
                 Err(Fault::Refused(cause)) => return Err(Problem::Line(line.number, cause)),
             }

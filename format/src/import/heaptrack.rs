@@ -5,6 +5,7 @@ use super::output::Output;
 use super::scan::Scan;
 use super::{Fault, MAX_TABLE_ENTRIES, calls};
 use crate::Event;
+use crate::error::Problem;
 use crate::lines::Line;
 use crate::syntax::{Format, Syntax};
 
@@ -28,8 +29,44 @@ const PAIRING_NOTE: &str = "Interpreted heaptrack data does not say which block 
 const ATTACHED_NOTE: &str =
     "heaptrack attached to a running process, so older blocks are missing from the trace.";
 
-fn sign(_previous: &[u8], line: &[u8]) -> bool {
+/// Stack nodes count too, so that the lines of a command cannot outvote the one version line.
+fn sign(previous: &[u8], line: &[u8]) -> bool {
+    let is_stack_node = |line| pair_after(b"t", line).is_some();
     file_version(line).is_some()
+        || is_stack_node(line) && (previous.starts_with(b"i ") || is_stack_node(previous))
+}
+
+/// The numbers of a line that holds `tag` and two numbers.
+fn pair_after(tag: &[u8], line: &[u8]) -> Option<[u64; 2]> {
+    let mut scan = Scan(line);
+    (scan.field() == tag).then(|| numbers(scan, "").ok())?
+}
+
+/// Whether this is `I PAGE_SIZE PAGES`, which heaptrack writes straight after the command.
+fn is_system_line(line: &[u8]) -> bool {
+    pair_after(b"I", line).is_some_and(|[page, _]| page.is_power_of_two() && page >= 0x1000)
+}
+
+/// The command in the opening text of a file, if a system line shows where it ends.
+///
+/// heaptrack writes the command's line ends as they are, so its later lines can look like records.
+fn whole_command(text: &[u8]) -> Option<Vec<u8>> {
+    let lines = text.split(|&byte| byte == b'\n').flat_map(|line| {
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        line.split(|&byte| byte == b'\r')
+    });
+    let lines: Vec<_> = lines
+        .skip_while(|line| Scan(line).field() != b"X")
+        .collect();
+    let end = lines.iter().position(|line| is_system_line(line))?;
+    let tagged = lines[..end].join(&b'\n');
+    Some(
+        tagged
+            .trim_ascii()
+            .strip_prefix(b"X")?
+            .trim_ascii()
+            .to_vec(),
+    )
 }
 
 fn file_version(line: &[u8]) -> Option<u64> {
@@ -114,6 +151,10 @@ struct Heaptrack {
     /// Whether it is too late for a [`Event::ProcessStart`].
     has_begun: bool,
     is_attached: bool,
+    /// What [`whole_command`] found, until its first line is read.
+    command: Option<Vec<u8>>,
+    /// Whether the lines being read are the rest of the command.
+    is_in_command: bool,
     /// Present once the data has shown itself to be interpreted.
     kinds: Option<Kinds>,
 }
@@ -153,7 +194,15 @@ impl Heaptrack {
 impl Importer for Heaptrack {
     const OPENERS: &'static [u8] = b"";
 
+    fn preview(&mut self, text: &[u8]) {
+        self.command = whole_command(text);
+    }
+
     fn read(&mut self, line: Line<'_>, output: &mut Output) -> Result<Reading, Fault> {
+        if self.is_in_command {
+            self.is_in_command = !is_system_line(line.text);
+            return Ok(Reading::Unused);
+        }
         let mut scan = Scan(line.text);
         let (&[tag], true) = (scan.field(), self.has_version) else {
             return self.read_version(line.text);
@@ -178,11 +227,22 @@ impl Importer for Heaptrack {
             b'c' => output.reach_millis(numbers::<1>(scan, "`c MILLISECONDS` in hexadecimal")?[0]),
             b'X' if !self.has_begun => {
                 self.has_begun = true;
-                output.start_process(0, scan.0.trim_ascii_start())?;
+                let whole = self.command.take();
+                self.is_in_command = whole.is_some();
+                output.start_process(0, whole.as_deref().unwrap_or(scan.0.trim_ascii_start()))?;
             }
             b'A' if !std::mem::replace(&mut self.is_attached, true) => output.note(ATTACHED_NOTE),
             _ => {}
         }
         Ok(Reading::Unused)
+    }
+
+    fn finish(&mut self, _output: &mut Output) -> Result<Option<String>, Problem> {
+        if !self.has_version {
+            let cause = "heaptrack data without its first line, `v VERSION FILE_VERSION`; use the \
+                         whole file";
+            return Err(Problem::File(cause.into()));
+        }
+        Ok(None)
     }
 }

@@ -56,7 +56,7 @@ impl Decoder for TextDecoder {
                 }));
                 break;
             };
-            let at_line = |cause| Problem::Line(line.number, cause);
+            let at_line = |cause| line.malformed(cause);
             if is_header(line.text) {
                 check_version(line.text).map_err(at_line)?;
                 self.begun = true;

@@ -3,6 +3,7 @@
 mod malloc_formats;
 mod mps;
 mod opening;
+mod valgrind;
 
 use heapreplay_format::{Error, Event, Record, Trace};
 

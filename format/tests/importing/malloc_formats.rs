@@ -117,18 +117,23 @@ fn heaptrack_is_exact_when_raw_and_frees_the_newest_block_when_interpreted() {
 }
 
 #[test]
-fn valgrind_results_go_to_the_call_that_waits_for_one() {
-    let text = "==5== Command: ./a\nworking...--5-- realloc(0x0,40)malloc(40) = 0xA0\n\
-                --5-- realloc(0xA0,0)free(0xA0)\n--5--  = 0\n\
-                --5-- calloc(4611686018427387903,16)hello\n\
-                _ZnwmSt11align_val_t(size 8, al 64) = 0x40\n\
-                --5-- malloc(300000000)Warning: set address range perms: large range\n\
-                --5--  = 0xB0\n--6-- _ZdlPv(0x40)\n--6-- novel(1) = 7\n";
-    let expected = "pid 5 ./a,alloc 0xa0 40,free 0xa0,calloc 0x0 18446744073709551615,\
-                    alloc 0x40 8/64,alloc 0xb0 300000000,pid 6,free 0x40,unknown";
+fn a_heaptrack_command_runs_to_the_system_line_whatever_it_looks_like() {
+    let command = "sh -c x\na 1 2\n\n  + 0\nc = 2\nA\nv 1 9\nI 1 2\n--1-- a\n--2-- b";
+    let text = format!("v 10500 3\nX {command}\nI 1000 5e\ni 7f 1\nt 1 0\nt 1 1\na 8 1\n+ 0\n");
+    let start = format!("pid 0 {}", command.replace('\n', "\\n"));
+    for end in ["\n", "\r\n", "\r"] {
+        assert_eq!(story(text.replace('\n', end)), [&start, "alloc 0x10 8"]);
+    }
+    assert!(!notes(&text).contains("attached"));
+    assert_says(refusal("i 7f 1\nt 1 0\na 8 1\n+ 0\n"), "its first line");
+}
+
+#[test]
+fn android_may_give_a_released_blocks_resident_bytes_without_times() {
+    let text = "7: realloc 0x20 0x10 9 4096\n7: free 0x20 -1\n7: free 0x30 0 0 400\n";
+    let expected = "tid 7,realloc 0x10 0x20 9,free 0x20,free 0x30";
     assert_eq!(story(text).join(","), expected);
-    assert_eq!(story("--5-- malloc(3)\n"), ["pid 5", "incomplete"]);
-    assert_says(notes("==5== Memcheck\n"), "--trace-malloc=yes");
+    assert_says(refusal("7: malloc 0x10 1 024\n"), "line 1: expected");
 }
 
 #[test]

@@ -65,6 +65,22 @@ fn errors_count_lines_as_an_editor_does() {
 }
 
 #[test]
+fn an_invisible_character_in_a_record_is_named_or_noted() {
+    assert_says(
+        refusal("alloc address=1 size=2\nfree\u{a0}address=1\n"),
+        "a no-break space",
+    );
+    assert_says(
+        refusal(format!("{SAMPLE}7: free 0x10\u{1b}[0m\n")),
+        "colour code",
+    );
+    assert_says(
+        notes("--5-- free(0x10)\n--5--\u{a0}free(0x20)\n"),
+        "not part of the trace: line 2",
+    );
+}
+
+#[test]
 fn much_output_before_the_first_record_is_skipped_even_if_it_resembles_another_format() {
     let text = [
         &b"caf\xe9\n".repeat(100_000),
