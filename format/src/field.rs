@@ -1,4 +1,5 @@
-//! The sorts of field that events have. Both stored forms are written in terms of these.
+//! The types that an event's fields can have. `.evlog` and the text form both encode these, and
+//! know nothing of particular events.
 
 use crate::{Address, Text};
 
@@ -60,7 +61,7 @@ fields! {
     Text: text, field => Value::Text(field);
 }
 
-/// Refuses an event that no reader would take back.
+/// Refuses an event with more text than a reader accepts.
 pub(crate) fn check_limits(event: &crate::Event) -> std::io::Result<()> {
     let mut bytes = 0;
     event.for_each_field(|_, value| {

@@ -14,10 +14,12 @@ use crate::error::Problem;
 
 /// Compressed data may expand to this much, plus [`MAX_EXPANSION`] times what has been read of it.
 pub(crate) const FREE_EXPANSION_BYTES: u64 = 64 << 20;
-/// Long real traces reach 100. Gzip takes a repeated pair of records to about 340.
+/// Long real traces expand up to 100 times. A gzip bomb that repeats two records expands about 340
+/// times.
 const MAX_EXPANSION: u64 = 200;
 
-/// Bytes that stay the same however often they are read, with one reader's position in them.
+/// A trace's bytes, in a file or in memory, with one reader's position in them. Every clone reads
+/// the same bytes.
 #[derive(Clone)]
 pub(crate) struct Stored {
     place: Arc<Place>,
@@ -127,7 +129,7 @@ impl Read for Counted {
     }
 }
 
-/// A compression that we undo.
+/// A kind of compression that we can read.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Packing {
     Gzip,

@@ -124,7 +124,7 @@ impl Lines {
             .then(|| format!("the compressed data stops short after line {}", self.number))
     }
 
-    /// Passes empty lines, and the LF of a CRLF.
+    /// Skips empty lines, and the LF of a CRLF.
     #[inline]
     fn pass_line_ends(&mut self) {
         while let Some(&byte @ (b'\n' | b'\r')) = self.buffer[..self.end].get(self.start) {

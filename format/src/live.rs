@@ -12,18 +12,21 @@ use crate::{Address, Event, Record};
 /// [`Event::BufferSpan`] are not kept.
 #[derive(Clone, Default)]
 pub struct LiveState {
-    /// Counts the records applied, to order what they made.
+    /// How many records have been applied. Blocks and facts are stamped with it, so that a snapshot
+    /// can give them in their first order.
     clock: u64,
     process: u32,
     micros: u64,
     heap: HashMap<Address, Block>,
     /// Ordered by pool and address, to find the block that a truncation falls in.
     pooled: BTreeMap<(Address, Address), Block>,
-    /// The events that still hold, each with the clock at which it came.
+    /// The events that are still in force, such as the creation of a pool that still exists. Each
+    /// has the `clock` at which it came.
     facts: BTreeMap<(Address, Fact), (u64, Event)>,
     /// The [membership](LiveState::membership) of every pool and point.
     parts: BTreeSet<(Address, Fact, Address)>,
-    /// Modules, frames and stacks in order, since a frame lies in the modules of its time.
+    /// Module, frame and stack events in their first order. It matters, because a frame's address
+    /// refers to the modules that were loaded when the frame was recorded.
     code: Vec<Event>,
     threads: BTreeMap<u32, Thread>,
     last_thread: Option<u32>,
@@ -44,7 +47,8 @@ struct Thread {
     tid: Option<u64>,
 }
 
-/// What can be known of an address. An arena and its first pool may have the same one.
+/// The kind of a fact. It is part of the key, since one address can have several facts: an arena
+/// and its first pool may even share an address.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fact {
     Arena,
@@ -63,7 +67,7 @@ impl LiveState {
         LiveState::default()
     }
 
-    /// Takes in the process's next record.
+    /// Updates the state with the process's next record.
     pub fn apply(&mut self, record: &Record) {
         self.clock += 1;
         (self.process, self.micros) = (record.process, record.micros);
@@ -296,7 +300,7 @@ impl LiveState {
 
     fn unload(&mut self, module: Address) {
         match self.code.last() {
-            // No frame can lie in it.
+            // Nothing was recorded since the module was loaded, so no frame refers to it.
             Some(&Event::ModuleLoad { address, .. }) if address == module => drop(self.code.pop()),
             _ => self.code.push(Event::ModuleUnload { address: module }),
         }
@@ -347,7 +351,8 @@ impl LiveState {
         }
     }
 
-    /// An arena and a pool in it, or a pool and a point in it.
+    /// For an event that creates a pool or a point: its owner (an arena or a pool), its kind, and
+    /// its own address.
     fn membership(event: &Event) -> Option<(Address, Fact, Address)> {
         match *event {
             Event::PoolCreate { pool, arena, .. } => Some((arena, Fact::Pool, pool)),

@@ -33,7 +33,8 @@ impl Reader {
 
     /// The next few records, or none at the end.
     pub fn next_batch(&mut self) -> Result<&[Record], Error> {
-        // Calls own nothing, and dropping them one by one is a tenth of the decoding time.
+        // Alloc, free and realloc events own no memory, so a batch of only those need not be
+        // dropped. Dropping them one by one would take a tenth of the decoding time.
         let is_call = |record: &&Record| {
             matches!(
                 record.event,

@@ -28,12 +28,13 @@ const WHAT_WE_READ: &str = "we read .evlog and its text form, MPS telemetry, And
     record_allocs, Mozilla logalloc, heaptrack, glibc mtrace, valgrind --trace-malloc and \
     malloc-lab .rep, each plain or in gzip, zstd or zip";
 
-/// How much of a file the sign of a binary format sees.
+/// How many of a file's first bytes are used to recognise a binary format.
 const HEAD_BYTES: u64 = 128 << 10;
 /// How much other text may come before the first record.
 pub(crate) const PREAMBLE_BYTES: u64 = 64 << 20;
 const PREAMBLE_LINES: u64 = 4 << 20;
-/// A program's own output can look like a record of some other format, so this many lines vote.
+/// A program's own output can look like a record of some other format. So this many lines are
+/// looked at, and the format that most of them match wins.
 const VOTING_LINES: usize = 500;
 
 impl Format {

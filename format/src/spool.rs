@@ -12,7 +12,7 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// An empty one.
+    /// Creates an empty file.
     pub fn new() -> io::Result<Spool> {
         // /tmp is often in memory, and a long trace would take memory from what we measure.
         let file = match std::env::var_os("TMPDIR") {
@@ -26,7 +26,7 @@ impl Spool {
         })
     }
 
-    /// Another handle on the file, to read it by.
+    /// A second handle on the file, for reading it.
     pub fn file(&self) -> io::Result<File> {
         self.file.try_clone()
     }
@@ -53,7 +53,7 @@ impl Write for Spool {
     }
 }
 
-/// None on a file system that has no size, such as ramfs.
+/// The free space where the file is. `None` if its file system has no fixed size, as with ramfs.
 fn free_bytes(file: &File) -> Option<u64> {
     let disk = rustix::fs::fstatvfs(file).ok()?;
     (disk.f_blocks > 0).then(|| disk.f_bavail.saturating_mul(disk.f_frsize))

@@ -1,14 +1,14 @@
-//! What each format says of itself.
+//! How a format is described to the code that recognises and opens files.
 
 use crate::input::Input;
 use crate::lines::Lines;
 use crate::reader::Decoder;
 
-/// A format, and how to know and read it.
+/// A trace format: its name, how to recognise it, and how to read it.
 pub(crate) struct Format {
     pub(crate) name: &'static str,
     pub(crate) several_processes: bool,
-    /// How far a compressed file may expand before its ratio counts against it.
+    /// The bytes that a compressed file may expand to before the limit on its ratio applies.
     pub(crate) free_expansion: u64,
     pub(crate) syntax: Syntax,
 }

@@ -2,12 +2,12 @@
 
 use std::fmt::{self, Write};
 
-/// An address in the recorded program. It names things and is never dereferenced.
+/// An address in the recorded program. It only identifies something, and is never dereferenced.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address(pub u64);
 
 impl Address {
-    /// The result of a failed call. As a pool it is the malloc heap.
+    /// The result of a failed call. In a `pool` field it stands for the malloc heap.
     pub const NULL: Address = Address(0);
 
     /// Whether this is [`Address::NULL`].

@@ -1,4 +1,5 @@
-//! The core of an allocation point, which a replay shares so that it places blocks alike.
+//! The core of an allocation point. A replay uses it directly, so that it places blocks exactly as
+//! a point does.
 
 use std::alloc::Layout;
 use std::ptr::{self, NonNull};
@@ -90,7 +91,8 @@ impl Buffer {
     /// Reserves a block if there is room and `size` is not 0.
     #[inline]
     pub(crate) fn cut(&mut self, size: usize) -> Option<NonNull<u8>> {
-        // The room is whole units, so a size that fits still does, with no overflow, once rounded.
+        // The room left is a multiple of the alignment. So a size that fits still fits once it is
+        // rounded up, and the rounding cannot overflow.
         let last = size.wrapping_sub(1);
         if last >= self.unused() {
             return None;

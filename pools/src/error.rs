@@ -33,7 +33,8 @@ pub(crate) fn quoted(text: &str) -> String {
     format!("{start:?}{rest}")
 }
 
-/// Leaves a `check` with a description of the invariant, unless it holds.
+/// For use in a `check` function: returns an error with this description unless the condition
+/// holds.
 macro_rules! ensure {
     ($holds:expr, $($description:tt)+) => {
         if !$holds {

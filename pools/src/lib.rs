@@ -1,9 +1,10 @@
 //! Arenas, memory pools and allocation points.
 //!
-//! An [`Arena`] grants *extents*, whole *grains* of memory, to pools. A pool [`Class`] is a policy
-//! for cutting extents into *blocks*; each makes a [`Heap`], as your own allocator can be. A
-//! [`Pool`] shares a heap between threads, and an [`AllocationPoint`] cuts blocks from a private
-//! *buffer* without taking the pool's lock. An [`Observer`] hears all that happens.
+//! An [`Arena`] grants *extents* of memory to pools. An extent is a whole number of *grains*, the
+//! arena's unit. A pool [`Class`] is a policy for cutting extents into *blocks*. Each class makes a
+//! [`Heap`], a trait that your own allocator can implement too. A [`Pool`] shares a heap between
+//! threads, and an [`AllocationPoint`] cuts blocks from a private *buffer* without taking the
+//! pool's lock. An [`Observer`] is told of every operation.
 //!
 //! ```
 //! use heapreplay_pools::{Arena, ArenaSettings, Pool};

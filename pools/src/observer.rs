@@ -30,14 +30,16 @@ pub enum Rank {
 
 /// Hears every operation on an arena and on all that is in it.
 pub trait Observer: Send + Sync {
-    /// Called on the thread that made the call, after its details and before it returns.
+    /// Called on the thread that did the operation, before the operation returns. Any details that
+    /// it caused, such as the grant of an extent, are reported first.
     ///
     /// The arena's or the pool's lock may be held, so this must not call back into either.
     /// A panic here is caught, and the operation goes on.
     fn observe(&self, operation: &Operation<'_>);
 }
 
-/// Unwinding out of a finished realloc would leave its caller to free the old block again.
+/// Calls the observer and catches any panic. If a panic unwound out of a finished realloc, the
+/// caller would free the old block a second time.
 #[inline(never)]
 pub(crate) fn notify(observer: &dyn Observer, operation: &Operation<'_>) {
     // The panic hook has printed the message. Dropping the payload could panic once more.

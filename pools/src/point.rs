@@ -17,7 +17,7 @@ pub struct AllocationPoint {
     buffer: Buffer,
     /// Whether anything listens to reserves and commits.
     watched: bool,
-    /// The size of the reservation, kept only while watched.
+    /// The size of the reserved block. It is set only if `watched` is.
     reserved_size: usize,
     identity: Identity,
     checks: PointChecks,
@@ -77,7 +77,7 @@ impl AllocationPoint {
         });
     }
 
-    /// How the observer knows this allocation point.
+    /// The identity by which operations refer to this allocation point.
     pub fn identity(&self) -> Identity {
         self.identity
     }

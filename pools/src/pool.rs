@@ -18,7 +18,7 @@ pub(crate) struct Locked {
     pub buffers: usize,
 }
 
-/// A pool's place in its arena. It reports the pool's end when it is dropped.
+/// Ties a pool to its arena. Dropping it reports the pool's destruction to the observer.
 pub(crate) struct Membership {
     pub arena: Arena,
     pub identity: Identity,
@@ -41,7 +41,7 @@ pub(crate) struct Shared {
 impl Shared {
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, Locked> {
-        // Checked mode panics before the heap is changed.
+        // A poisoned lock is safe to use: checked mode panics before it changes the heap.
         self.locked.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -51,7 +51,7 @@ impl Shared {
     }
 }
 
-/// The address that an observer is told of.
+/// The address to report to an observer: the block's, or 0 if the call failed.
 pub(crate) fn address_of(result: Result<NonNull<u8>, Error>) -> usize {
     result.map_or(0, |block| block.addr().get())
 }
@@ -254,7 +254,7 @@ impl Pool {
         });
     }
 
-    /// How the observer knows this pool.
+    /// The identity by which operations refer to this pool.
     #[inline]
     pub fn identity(&self) -> Identity {
         self.shared.member.identity
@@ -292,7 +292,8 @@ impl fmt::Debug for Pool {
     }
 }
 
-/// The exact size, so that a collection frees the block with the size that it asked for.
+/// Gives the block with exactly the size requested. If it reported more, a collection might free
+/// the block with that other size.
 fn sized(block: Result<NonNull<u8>, Error>, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
     Ok(NonNull::slice_from_raw_parts(
         block.map_err(|_| AllocError)?,

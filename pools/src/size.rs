@@ -45,13 +45,14 @@ pub(crate) fn format_size(size: usize) -> String {
     }
 }
 
-/// Rounds up to a power of two. The caller knows that the sum fits.
+/// Rounds up to a multiple of `align`, a power of two. The caller knows that this cannot overflow.
 #[inline]
 pub(crate) fn round_up(size: usize, align: usize) -> usize {
     (size + (align - 1)) & !(align - 1)
 }
 
-/// The bytes that a block takes. An empty one takes a unit, so that it has an address of its own.
+/// The bytes that a block takes. An empty block takes `align` bytes, so that it has an address of
+/// its own.
 ///
 /// A layout's size is at most `isize::MAX`, so this cannot overflow for one.
 #[inline]
@@ -59,7 +60,7 @@ pub(crate) fn block_size(size: usize, align: usize) -> usize {
     round_up(size.max(1), align)
 }
 
-/// Rounds up a size that could be anything.
+/// As [`round_up`], but it fails if the result would overflow.
 pub(crate) fn try_round_up(size: usize, align: usize) -> Result<usize, Error> {
     size.checked_next_multiple_of(align)
         .filter(|&size| size <= isize::MAX as usize)

@@ -13,7 +13,8 @@ pub(super) fn put_number(bytes: &mut Vec<u8>, mut number: u64) {
     bytes.push(number as u8);
 }
 
-/// The wrapping difference `to - from`, as a number that is small if the difference is.
+/// The wrapping difference `to - from`, zigzag-encoded: a small difference of either sign gives a
+/// small number.
 #[inline]
 pub(super) fn step(from: u64, to: u64) -> u64 {
     let difference = to.wrapping_sub(from) as i64;
@@ -48,7 +49,7 @@ impl<'a> Cursor<'a> {
                 Ok(u64::from(low & 0x7f) | u64::from(high) << 7)
             }
             _ => {
-                // By value, so that the caller's cursor can stay in registers.
+                // Passing a copy of the cursor lets the compiler keep the original in registers.
                 let (number, rest) = Cursor(self.0).long_number()?;
                 *self = rest;
                 Ok(number)
@@ -56,7 +57,8 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// As [`number`](Self::number), but quicker where their lengths vary at random.
+    /// As [`number`](Self::number), but with no branch on the length up to four bytes. That is
+    /// quicker where lengths vary at random.
     #[inline(always)]
     pub(super) fn wide_number(&mut self) -> Result<u64, Malformed> {
         let word = self

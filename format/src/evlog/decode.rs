@@ -1,4 +1,4 @@
-//! Columns into records.
+//! Decodes the columns of a block into records.
 
 use std::ops::Range;
 
@@ -113,7 +113,8 @@ impl BlockDecoder {
     }
 }
 
-/// A function of its own, whose arguments tell the compiler that they do not overlap.
+/// Decodes one batch. It is not inlined, because separate `&mut` arguments tell the compiler that
+/// they do not alias, which gives faster code.
 #[inline(never)]
 fn decode_batch<'a>(
     model: &mut Model,
@@ -139,7 +140,8 @@ fn decode_batch<'a>(
     Ok((pass.ops, pass.sizes))
 }
 
-/// What not every record needs. It stays in memory, which leaves the registers to [`Pass`].
+/// The columns and state that only some records need. They are kept behind a reference, to leave
+/// the registers for the fields of [`Pass`].
 struct Rare<'a> {
     addresses: Cursor<'a>,
     releases: &'a mut Releases,
@@ -151,7 +153,7 @@ struct Rare<'a> {
 }
 
 impl Rare<'_> {
-    /// Returns the next record's alignment.
+    /// Applies a context op to the model. Returns the alignment of the next record.
     #[inline(never)]
     fn change_context(&mut self, changes: u8, model: &mut Model) -> Result<u64, Malformed> {
         let mut context = model.context;
@@ -178,7 +180,7 @@ impl Rare<'_> {
     }
 }
 
-/// The work on one batch.
+/// The state of the loop that decodes one batch.
 struct Pass<'a, 'bytes> {
     model: &'a mut Model,
     history: &'a mut ByNumber,
@@ -189,7 +191,8 @@ struct Pass<'a, 'bytes> {
 }
 
 impl Pass<'_, '_> {
-    /// The commonest ops come first, so that each gets code with no thought of the others.
+    /// Decodes one record. Plain allocs and frees have branches of their own, so that the compiler
+    /// specialises the inlined code for them.
     #[inline(always)]
     fn record(&mut self, op: u8) -> Result<(), Malformed> {
         if op < op::PLACES {
@@ -225,8 +228,8 @@ impl Pass<'_, '_> {
         }
     }
 
-    /// Checks for room before it makes the event, so that the record is built in its place.
-    /// Otherwise it is built on the stack, and copying it from there stalls on the stores just made.
+    /// Appends a record. The event comes from a closure so that it is built directly in the vector.
+    /// Building it on the stack and then copying it stalls the processor.
     #[inline(always)]
     fn put(&mut self, event: impl FnOnce(Address) -> Event) {
         let context = &self.model.context;

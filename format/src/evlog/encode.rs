@@ -1,4 +1,4 @@
-//! Records into columns.
+//! Encodes records into the columns of a block.
 
 use std::io;
 
@@ -11,10 +11,10 @@ use crate::field::check_limits;
 use crate::reader::BATCH_RECORDS;
 use crate::{Address, Event, Record};
 
-/// How many records early a block's history is fetched from memory.
+/// The history entry for an address is prefetched this many records before it is needed.
 const LOOKAHEAD: usize = 16;
 
-/// Like values are kept together, where they compress best.
+/// Each kind of value has a column of its own, because similar values compress best together.
 #[derive(Default)]
 pub(super) struct Columns {
     ops: Vec<u8>,
@@ -64,7 +64,7 @@ impl Columns {
 
 pub(super) struct Encoder {
     pub(super) columns: Columns,
-    /// Over all the records so far.
+    /// The highest process number in any record so far.
     pub(super) highest_process: u32,
     model: Box<Model>,
     marks: [Marks; CLASSES],
@@ -84,8 +84,8 @@ impl Encoder {
         }
     }
 
-    /// Encodes the first records: at least one, and too few to add much to a block, text aside.
-    /// Returns how many.
+    /// Encodes some records from the start of the slice, and returns how many. It stops after one
+    /// batch, or after one event that may hold text, so that a block cannot grow far past its size.
     pub(super) fn encode_some(&mut self, records: &[Record]) -> io::Result<usize> {
         let records = &records[..records.len().min(BATCH_RECORDS)];
         for (index, record) in records.iter().enumerate() {
@@ -101,7 +101,8 @@ impl Encoder {
         Ok(records.len())
     }
 
-    /// Returns whether the record has an op of its own.
+    /// Encodes an alloc, free, realloc or live event, and returns true. For any other event it does
+    /// nothing and returns false.
     #[inline(always)]
     fn encode_call(&mut self, record: &Record) -> bool {
         match record.event {
@@ -276,8 +277,8 @@ impl Encoder {
         }
     }
 
-    /// Writes what is needed to find a block, all but the op. Returns the way, and the block's
-    /// class if the decoder will know it.
+    /// Writes the operands by which the decoder finds the block at `address`. Returns the way, for
+    /// the caller to put in the op, and the block's class if the decoder will know it.
     #[inline(always)]
     fn release(&mut self, address: u64) -> (u8, Option<u8>) {
         let model = &mut self.model;

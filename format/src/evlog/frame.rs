@@ -13,7 +13,7 @@ pub(super) const FRAME_BYTES: usize = 13;
 /// The most that a block takes, both as stored and with its columns decompressed.
 pub(super) const MAX_BLOCK_BYTES: usize = 4 << 20;
 
-/// What a file says of itself.
+/// The fields of a file's header that identify it as a piece of a recording.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Header {
     /// Shared by the pieces of a rotated recording; 0 in any other.
@@ -75,7 +75,7 @@ impl Checksum {
     }
 }
 
-/// A block whose checksum holds, or why there is none.
+/// The result of reading a block: one whose checksum is right, or why there is none.
 pub(super) enum Next {
     Block {
         kind: BlockKind,
@@ -162,7 +162,7 @@ impl<R: Read> Blocks<R> {
         })
     }
 
-    /// Whether anything follows the last block.
+    /// Whether any bytes follow the block that was read last.
     pub(super) fn has_more(&mut self) -> io::Result<bool> {
         read_whole(&mut self.input, 1, &mut self.payload)
     }

@@ -5,8 +5,8 @@ use crate::event::KINDS;
 use crate::field::{FieldSource, Value};
 use crate::{Address, Event, Text};
 
-/// Ids and addresses are stored as steps from the same field of the last event of that kind.
-/// No kind depends on another, so a reader loses nothing by skipping one.
+/// Ids and addresses are stored as differences from the same field of the last event of that kind.
+/// No kind depends on another, so a reader can skip the kinds that it does not know.
 pub(super) struct General {
     previous: Vec<Vec<u64>>,
     scratch: Vec<u8>,
@@ -69,7 +69,7 @@ impl General {
     }
 }
 
-/// One event's fields. Those past the end have their defaults.
+/// Reads one event's fields. If its bytes run out, the remaining fields have their defaults.
 struct Fields<'a> {
     bytes: Cursor<'a>,
     previous: std::slice::IterMut<'a, u64>,

@@ -1,4 +1,5 @@
-//! The recent allocations, as the decoder finds them by number and the encoder by address.
+//! Tables of recent allocations, which are numbered in order. A free is stored as such a number, so
+//! the encoder looks up numbers by address, and the decoder addresses by number.
 
 use std::fmt::Debug;
 
@@ -40,7 +41,7 @@ impl ByNumber {
     }
 }
 
-/// Takes memory only as it is used.
+/// A zeroed array, whose pages become resident only once they are written.
 fn zeros<T: Copy + Debug + From<u8>, const N: usize>() -> Box<[T; N]> {
     vec![0.into(); N].try_into().expect("it has that length")
 }
@@ -51,7 +52,8 @@ const NUMBER_BITS: u32 = 27;
 const NUMBER_MASK: u32 = (1 << NUMBER_BITS) - 1;
 const TAG_SHIFT: u32 = NUMBER_BITS + u8::BITS;
 
-/// The last allocation at each address. It may forget one, but is never wrong.
+/// The last allocation at each address. A collision can make it forget one, but never give a wrong
+/// one.
 ///
 /// A lookup costs one cache miss: an entry is the address's tag, the class and the number.
 pub(super) struct ByAddress(Box<[u64; SLOTS]>);
@@ -63,8 +65,8 @@ fn slot_of(address: u64) -> usize {
     ((address >> 4) + region) as usize % SLOTS
 }
 
-/// The bits of an address that its slot does not give, and one to tell it from an empty entry.
-/// An address over 48 bits wide has a tag that fits no entry.
+/// What tells apart the addresses that share a slot: their other bits, and a low 1 so that no tag
+/// matches an empty entry. An address over 48 bits wide has a tag that matches no entry.
 #[inline]
 fn tag_of(address: u64) -> u64 {
     (address >> 24) << 5 | (address & 15) << 1 | 1
@@ -88,8 +90,8 @@ impl ByAddress {
         }
     }
 
-    /// The number and class of the allocation at `address`, if a decoder still has it after adding
-    /// number `next`.
+    /// The number and class of the allocation at `address`. `None` if it is so old that the decoder
+    /// will have dropped it once allocation `next` is added.
     #[inline]
     pub(super) fn find(&self, address: u64, next: u32) -> Option<(u32, u8)> {
         let entry = self.0[slot_of(address)];

@@ -119,7 +119,8 @@ struct Rotation {
     /// The size that the present piece may reach.
     limit: u64,
     processes: BTreeMap<u32, Process>,
-    /// What was said about the recording's accuracy, which holds for later pieces too.
+    /// The notes and `Incomplete` events that cast doubt on the recording. Each later piece repeats
+    /// them.
     warnings: Vec<Record>,
     micros: u64,
 }
@@ -147,8 +148,8 @@ impl Rotation {
         })
     }
 
-    /// What a block comes to is known only once it is compressed, so a piece fills with ever
-    /// smaller blocks until it is nearly full.
+    /// Whether to start a new piece. A block's size is known only once it is compressed, so this
+    /// flushes whenever the block might pass the limit, until the piece is nearly full.
     fn is_due(&self, writer: &mut Writer<File>) -> io::Result<bool> {
         if writer.bytes_written() + writer.pending_bytes() as u64 + PIECE_SLACK < self.limit {
             return Ok(false);
@@ -166,7 +167,8 @@ impl Rotation {
                 let state = source.map(|parent| parent.state.forked());
                 let mut start = record.event.clone();
                 if let Event::ProcessStart { forked, .. } = &mut start {
-                    // In a later piece its heap is spelled out, not inherited.
+                    // A later piece lists this process's blocks itself, so it must not also inherit
+                    // its parent's.
                     *forked = false;
                 }
                 let (start, state) = (Some(start), state.unwrap_or_default());
@@ -178,7 +180,8 @@ impl Rotation {
                 approximate: false, ..
             } => {}
             Event::Note { .. } | Event::Incomplete { .. } => {
-                // Each kind has its own limit, so that notes cannot crowd out a loss of records.
+                // The limit applies to each kind, so that notes cannot crowd out an `Incomplete`
+                // event.
                 let alike = |kept: &&Record| kept.event.code() == record.event.code();
                 if self.warnings.iter().filter(alike).count() < MAX_WARNINGS {
                     self.warnings.push(record.clone());
@@ -205,13 +208,14 @@ impl Rotation {
         let file = File::create_new(&path)?;
         let writer = self.write_opening(file, first);
         let writer = writer.inspect_err(|_| drop(fs::remove_file(&path)))?;
-        // However large the live state, as much again must be recorded before it is repeated.
+        // A piece may reach twice its opening state. Otherwise a large live state would be
+        // rewritten after every few records.
         self.limit = self.max_size.max(2 * writer.bytes_written());
         Ok(writer)
     }
 
-    /// Leaves only a header, to hold the lock and to lead readers to the other pieces. It is a new
-    /// file, because cutting the old one short would take it from under those who are reading it.
+    /// Replaces piece 0 with a file that has only a header, which holds the lock and leads readers
+    /// to the other pieces. Truncating the old file would break anyone who is reading it.
     fn drop_first(&self, first: &mut File) -> io::Result<()> {
         let path = fs::canonicalize(&self.path)?;
         let mut header = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
@@ -261,7 +265,8 @@ impl Rotation {
 /// Opens `wanted` or, if a recording holds that, a name like it. Truncates nothing.
 fn open_locked(wanted: &Path) -> io::Result<(PathBuf, File)> {
     let mut path = wanted.to_owned();
-    // A recording replaces its file only once, and some file systems' inode numbers never match.
+    // If another recording replaced the file while we opened it, try again. Once is enough, since a
+    // recording does that only once, and on some file systems the inode numbers never match.
     let mut reopened = false;
     loop {
         let file = File::options()

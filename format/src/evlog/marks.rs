@@ -1,4 +1,5 @@
-//! The encoder's way to search a list of recent frees without a loop.
+//! Lets the encoder search a size class's 16 recent frees without a loop, by comparing a one-byte
+//! hash (a *mark*) of each at once.
 
 const ONES: u64 = u64::MAX / 0xff;
 
@@ -35,8 +36,9 @@ impl Marks {
         self.front = self.front << 8 | mark(address);
     }
 
-    /// Removes the first entry that may be `address`, if `is_at` agrees, and returns its depth.
-    /// A false match hides any true one behind it, which only costs a few bytes.
+    /// Finds the first entry with the mark of `address`. If `is_at` confirms the address at that
+    /// depth, removes the entry and returns the depth. Another address with the same mark can hide
+    /// the right one, which only costs a few bytes.
     #[inline(always)]
     pub(super) fn take(&mut self, address: u64, is_at: impl Fn(u8) -> bool) -> Option<u8> {
         let mark = mark(address);

@@ -1,4 +1,5 @@
-//! What the encoder and the decoder both know of the calls so far, and the codes that refer to it.
+//! The state from which the encoder and the decoder both predict the next address, and the ops that
+//! say which prediction was right.
 //!
 //! The model only predicts: a poor guess costs bytes, never exactness. So all processes share one,
 //! and its size is fixed however many of them there are.
@@ -8,18 +9,21 @@ use crate::Address;
 /// The columns of a block, in their stored order.
 pub(super) const COLUMNS: usize = 7;
 
-/// The bytes of the first column.
+/// The first column has one byte, an *op*, for each record. It gives the kind of call, and says how
+/// to work out the call's address.
 pub(super) mod op {
-    /// Below [`RELEASE`] an op makes a block. It is `shape * PLACES + place`.
+    /// An op below [`RELEASE`] makes a block, and is `shape * PLACES + place`. The *shape* is the
+    /// kind of call, and the *place* says where the new block lies.
     pub(crate) const PLACES: u8 = 24;
     pub(crate) const ALLOC: u8 = 0;
     pub(crate) const ALLOC_ZEROED: u8 = 1;
     pub(crate) const REALLOC: u8 = 2;
     pub(crate) const LIVE: u8 = 3;
-    /// Added to a shape.
+    /// Added to a shape if the call has a stack.
     pub(crate) const WITH_STACK: u8 = 4;
 
-    /// Places below this one count back through the recent frees of the size class.
+    /// A place below this one reuses a freed address: it is an index into the size class's list of
+    /// recent frees, newest first.
     pub(crate) const AT_LANE_END: u8 = 16;
     pub(crate) const AT_CLASS_END: u8 = 17;
     pub(crate) const NEAR_LANE_END: u8 = 18;
@@ -29,10 +33,11 @@ pub(super) mod op {
     pub(crate) const IN_PLACE: u8 = 22;
     pub(crate) const FAILED: u8 = 23;
 
-    /// Releases a block. One of the ways below is added to it.
+    /// An op that releases a block is this plus a *way*, which says how to find the block.
     pub(crate) const RELEASE: u8 = 192;
     pub(crate) const WITH_SIZE: u8 = 16;
-    /// Ways below this one count back from the newest allocation.
+    /// A way below this one is the block's age: 0 is the newest allocation. From this one up to
+    /// [`LONG_STEP`], it is a small step from the lane's `released`.
     pub(crate) const SHORT_STEP: u8 = 6;
     pub(crate) const LONG_STEP: u8 = 12;
     pub(crate) const BY_ADDRESS: u8 = 13;
@@ -40,7 +45,8 @@ pub(super) mod op {
     /// Not a release: an event in the general encoding.
     pub(crate) const GENERAL: u8 = RELEASE + 15;
 
-    /// Precedes a record whose context differs. The bits below are added to it.
+    /// Comes before a record whose [`Context`](super::Context) differs from the last. The bits
+    /// below are added to it, to say what has changed.
     pub(crate) const CONTEXT: u8 = 224;
     pub(crate) const TIME: u8 = 1;
     pub(crate) const PROCESS: u8 = 2;
@@ -64,23 +70,27 @@ pub(super) struct Context {
     pub(super) pool: Address,
 }
 
-/// What is predicted for each thread.
+/// The predictions for one thread. Threads are hashed to a fixed number of lanes.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Lane {
-    /// The number of the allocation last released by a step.
+    /// The number of the allocation that the last short or long step led to. The next step starts
+    /// from it.
     pub(super) released: u32,
-    /// Where the block after the last fresh one would be.
+    /// Where the next block would lie if it came straight after the last *fresh* one: the last that
+    /// did not reuse a recent free.
     pub(super) end: u64,
     pub(super) last_free: u64,
 }
 
-/// What is predicted for each size class. One array for each part makes them quick to index.
+/// The predictions for each size class. Each field is an array by class, which is quicker to index
+/// than an array of structs.
 pub(super) struct Classes {
     /// As [`Lane::end`].
     pub(super) ends: [u64; CLASSES],
     /// Freed addresses, in no order.
     recent: [[u64; RECENT]; CLASSES],
-    /// Four bits for each place in `recent`, from the front of the list to its back.
+    /// The order of `recent`, as sixteen 4-bit indexes into it. The lowest bits give the front of
+    /// the list.
     orders: [u64; CLASSES],
 }
 
@@ -120,7 +130,8 @@ pub(super) fn class_of(size: u64) -> u8 {
 
 pub(super) struct Model {
     pub(super) context: Context,
-    /// The lane of the context's thread. Its entry in `lanes` is stale.
+    /// A working copy of the current thread's lane. It is written back to `lanes` when the context
+    /// changes.
     pub(super) lane: Lane,
     lanes: [Lane; LANES],
     pub(super) classes: Classes,
@@ -168,7 +179,8 @@ impl Model {
         self.classes.ends[usize::from(class)] = self.lane.end;
     }
 
-    /// Notes that a block is free. Its class is known only if it was released by its number.
+    /// Notes that a block is free. Its class is `None` if the release gave its address, and not its
+    /// allocation's number.
     #[inline]
     pub(super) fn freed(&mut self, address: u64, class: Option<u8>) {
         if let Some(class) = class {

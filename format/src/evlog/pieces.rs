@@ -33,7 +33,7 @@ impl Pieces {
         let mut numbers = numbered_files(path).ok()?.into_iter().rev();
         let (number, last) = numbers.find_map(|number| Some((number, open(number)?)))?;
         let previous = match number {
-            // Measured again, since it may have grown until piece 1 began.
+            // Piece 0 is opened again, because it may have grown since `first` was opened.
             1 => open(0).filter(has_blocks),
             _ => open(number - 1),
         };
@@ -63,7 +63,7 @@ fn has_blocks(log: &Stored) -> bool {
     Blocks::open(log.clone()).is_ok_and(|mut blocks| blocks.has_more().unwrap_or(true))
 }
 
-/// Opening a pipe could wait for ever.
+/// Opens only a regular file, since opening a pipe could block for ever.
 fn open_regular(path: &Path) -> Option<File> {
     path.is_file().then(|| File::open(path))?.ok()
 }

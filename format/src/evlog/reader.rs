@@ -20,7 +20,8 @@ pub(crate) const FORMAT: Format = Format {
     },
 };
 
-/// Whether the frames of this log admit a process other than 0. It decompresses no block.
+/// Whether this log has any process other than 0. It reads only the frames, and decompresses no
+/// block.
 pub(crate) fn has_several_processes(log: &Stored) -> bool {
     let scan = || {
         let mut blocks = Blocks::open(log.input()?)?;
@@ -40,9 +41,10 @@ pub(crate) fn has_several_processes(log: &Stored) -> bool {
 
 pub(super) struct LogDecoder {
     state: State,
-    /// The piece to go on with.
+    /// The next piece, to be read when the present one ends.
     following: Option<Input>,
-    /// Whether the pieces before the first were looked for, and so are known to be dropped.
+    /// True if the recording was opened by its own name, so any earlier pieces were dropped by
+    /// rotation. False if one piece was opened alone.
     whole_recording: bool,
     micros: u64,
 }
@@ -57,7 +59,8 @@ struct Piece<R> {
     blocks: Blocks<R>,
     decoder: BlockDecoder,
     kind: BlockKind,
-    /// Whether the piece before was read, which makes this one's opening state a repeat.
+    /// Whether the piece before this one was read. If so, this one's opening state repeats what is
+    /// known, and is skipped.
     follows: bool,
 }
 
@@ -140,7 +143,8 @@ impl LogDecoder {
         }
     }
 
-    /// Moves on from a piece, and returns what there is to say about that.
+    /// Goes on to the next piece, if there is one. Returns a note or an `Incomplete` event if the
+    /// way that this piece ended calls for one.
     fn leave(&mut self, piece: &Piece<Input>, stop: Stop) -> Result<Option<Event>, Problem> {
         let (header, offset) = (piece.blocks.header, piece.blocks.offset);
         let incomplete = |reason: String| {

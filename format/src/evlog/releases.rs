@@ -1,7 +1,8 @@
 //! The `releases` column, decoded in advance.
 //!
-//! A long step leads to an old part of the history, which is seldom in the cache. Knowing the steps
-//! to come, the decoder can have it fetched in time.
+//! The column holds long steps: distances from one freed allocation's number to the next. They lead
+//! to old parts of the history, which are seldom in the cache. With the steps decoded early, those
+//! parts can be prefetched.
 
 use super::bytes::{Cursor, Malformed, take_step};
 
@@ -9,7 +10,8 @@ const LOOKAHEAD: usize = 12;
 
 #[derive(Default)]
 pub(super) struct Releases {
-    /// The sum of the steps before each one, and then of all, [`LOOKAHEAD`] times.
+    /// Running totals of the steps, from 0. The final total is there [`LOOKAHEAD`] times, so that
+    /// looking ahead never passes the end.
     sums: Vec<u32>,
     taken: usize,
 }
@@ -27,7 +29,7 @@ impl Releases {
         Ok(())
     }
 
-    /// The next step, and the sum of the next several.
+    /// The next step, and the sum of the next [`LOOKAHEAD`] steps, which says what to prefetch.
     #[inline(always)]
     pub(super) fn next(&mut self) -> Result<(u32, u32), Malformed> {
         let Some(&[now, next, .., later]) = self.sums.get(self.taken..self.taken + LOOKAHEAD + 1)

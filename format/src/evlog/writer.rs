@@ -7,7 +7,8 @@ use super::encode::Encoder;
 use super::frame::{BlockKind, Checksum, FRAME_BYTES, Header};
 use crate::Record;
 
-/// A block ends when its columns hold this much, which is what damage can cost at least.
+/// A block ends when its columns hold this much. Damage to any byte loses its whole block, so
+/// blocks are kept fairly small.
 const BLOCK_BYTES: usize = 1 << 20;
 const COMPRESSION_LEVEL: i32 = 1;
 
@@ -108,7 +109,7 @@ impl<W: Write> Writer<W> {
         result.inspect_err(|error| self.fail(error))
     }
 
-    /// Writes nothing from here on.
+    /// Remembers the error, so that every later write fails with it.
     pub(super) fn fail(&mut self, error: &io::Error) {
         self.failure = Some((error.kind(), error.to_string()));
     }

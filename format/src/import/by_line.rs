@@ -23,7 +23,8 @@ pub(super) enum Reading {
 
 /// Reads one text format.
 pub(super) trait Importer: Default + Send + 'static {
-    /// The bytes that a record can begin with, by which the stump of one is told from other text.
+    /// The bytes that a record can begin with. An unfinished last line that begins with one is
+    /// taken as a torn record, and not as other text.
     const OPENERS: &'static [u8];
     /// Whether the producer ends every line, so that a missing line end deserves a note.
     const ENDS_LINES: bool = true;
@@ -33,7 +34,7 @@ pub(super) trait Importer: Default + Send + 'static {
 
     fn read(&mut self, line: Line<'_>, output: &mut Output) -> Result<Reading, Fault>;
 
-    /// Adds what can be said only at the end. Returns why the trace is incomplete, if it is.
+    /// Adds any notes that depend on the whole file. Returns why the trace is incomplete, if it is.
     fn finish(&mut self, _output: &mut Output) -> Result<Option<String>, Problem> {
         Ok(None)
     }
@@ -49,7 +50,7 @@ pub(super) fn decoder<I: Importer>(lines: Lines) -> Box<dyn Decoder> {
     })
 }
 
-/// Counts the lines that share an oddity, so that one note can tell of them all.
+/// Counts the lines that have the same problem, so that one note can cover them all.
 #[derive(Default)]
 pub(super) struct Tally {
     count: u64,

@@ -14,7 +14,7 @@ pub(super) trait Importer: Default + Send + 'static {
     /// Reads one record.
     fn read(&mut self, input: &mut Bytes, output: &mut Output) -> Result<(), Stop>;
 
-    /// Adds what can be said only at the end. Returns why the trace is incomplete, if it is.
+    /// Adds any notes that depend on the whole file. Returns why the trace is incomplete, if it is.
     fn finish(&mut self, _output: &mut Output) -> Result<Option<String>, Problem> {
         Ok(None)
     }

@@ -9,7 +9,8 @@ pub(super) const PAGE_BYTES: u64 = 4096;
 pub(super) const MADE_UP_NOTE: &str =
     "This format does not keep the blocks' addresses, so those shown are made up.";
 
-/// An address for the block with this number. Low numbers give addresses that cannot be real.
+/// Makes up an address for the block with this number. Low numbers give addresses too low to be
+/// mistaken for real ones.
 pub(super) fn made_up_address(id: u64) -> Result<u64, Fault> {
     const MAX_IDS: usize = 1 << 31;
     Fault::unless_below(id.try_into().unwrap_or(MAX_IDS), MAX_IDS, "block ids")?;

@@ -19,7 +19,8 @@ pub(crate) const FORMAT: Format = Format {
     },
 };
 
-/// heaptrack compresses its own files, and a program's loop compresses as well as any bomb.
+/// heaptrack compresses its own files, and the trace of a tight loop expands as much as a
+/// decompression bomb does. So its files are allowed more than others.
 const FREE_EXPANSION_BYTES: u64 = 1 << 30;
 
 const NEWEST_FILE_VERSION: u64 = 3;
@@ -29,7 +30,8 @@ const PAIRING_NOTE: &str = "Interpreted heaptrack data does not say which block 
 const ATTACHED_NOTE: &str =
     "heaptrack attached to a running process, so older blocks are missing from the trace.";
 
-/// Stack nodes count too, so that the lines of a command cannot outvote the one version line.
+/// Recognises the version line, and also stack nodes. With only one line in its favour, a file
+/// could lose to another format that the lines of its command resemble.
 fn sign(previous: &[u8], line: &[u8]) -> bool {
     let is_stack_node = |line| pair_after(b"t", line).is_some();
     file_version(line).is_some()
@@ -148,7 +150,8 @@ impl Kinds {
 #[derive(Default)]
 struct Heaptrack {
     has_version: bool,
-    /// Whether it is too late for a [`Event::ProcessStart`].
+    /// Whether a command or a call has been read. A [`Event::ProcessStart`] can only come before
+    /// both.
     has_begun: bool,
     is_attached: bool,
     /// What [`whole_command`] found, until its first line is read.
@@ -222,7 +225,8 @@ impl Importer for Heaptrack {
                 return Ok(Reading::Record);
             }
             b'v' => return self.read_version(line.text),
-            // These come before the allocation that needs them, so they are never last.
+            // A stack or string line is always followed by the allocation that uses it, so a file
+            // that ends within one was cut.
             b't' | b's' | b'i' if !line.ended => return Err(Fault::Expected("a line end")),
             b'c' => output.reach_millis(numbers::<1>(scan, "`c MILLISECONDS` in hexadecimal")?[0]),
             b'X' if !self.has_begun => {

@@ -137,7 +137,8 @@ fn call(function: &str, mut scan: Scan<'_>) -> Option<Call> {
 struct Logalloc {
     /// Whether the last line that held nothing but a record had no thread id.
     lacks_tids: bool,
-    /// The slots of a munged log that hold a block: the slot in the high half, the process in the low.
+    /// A munged log names blocks by slot number. These are the slots that hold a block, each as
+    /// `slot << 32 | process`.
     filled: HashSet<u64>,
     is_munged: bool,
 }
@@ -147,7 +148,8 @@ impl Logalloc {
     fn glued_ids(&self, parts: &Parts<'_>, output: &Output) -> Option<(u64, u64)> {
         let first = split_last_number(parts.before).filter(|_| !self.lacks_tids);
         let digits = first.map_or(parts.id, |(_, digits)| digits);
-        // The text may end in digits of its own, so prefer an ending that is a known process.
+        // The other text may itself end in digits, which run into the pid. So prefer a tail of the
+        // digits that is a known pid.
         let pid = (digits.len().saturating_sub(20)..digits.len())
             .filter_map(|start| number(&digits[start..], 10))
             .find(|&pid| output.knows_pid(pid))
@@ -180,7 +182,8 @@ impl Logalloc {
         Ok(address)
     }
 
-    /// A munged log spells null as a slot that is empty.
+    /// The address for a pointer that is being released, whose slot becomes empty. A munged log has
+    /// no spelling for null, and names an empty slot in its place.
     fn empty(&mut self, pointer: Pointer, output: &mut Output) -> Result<u64, Fault> {
         let (address, key) = match pointer {
             Pointer::Raw(address) => return Ok(address),

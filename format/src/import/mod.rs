@@ -20,16 +20,16 @@ mod scan;
 /// The most entries in any table that an importer keeps of blocks or of their kinds.
 const MAX_TABLE_ENTRIES: usize = 1 << 25;
 
-/// Why a record cannot be imported. Whoever knows its position adds that.
+/// Why a record cannot be imported. The caller adds the line number or byte offset.
 enum Fault {
-    /// It is not of this shape.
+    /// The record is malformed. This describes what should be there.
     Expected(&'static str),
     /// It is well formed, but cannot be used for this reason.
     Refused(String),
 }
 
 impl Fault {
-    /// Refuses to add to `count` of `what` if that is the limit.
+    /// Refuses one more of `what` if there are already `limit` of them.
     fn unless_below(count: usize, limit: usize, what: &str) -> Result<(), Fault> {
         if count < limit {
             return Ok(());

@@ -39,7 +39,8 @@ fn opening(text: &[u8]) -> Option<(u8, u64, Scan<'_>)> {
     let &[operator @ (b'+' | b'-' | b'<' | b'>' | b'!')] = scan.field() else {
         return None;
     };
-    // A bare 0 is only ever a size. Read as an address, it would be the stump of one.
+    // mtrace prints an address as `0x…` or `(nil)`. A bare 0 here is the start of a torn address,
+    // not a null.
     scan.clone()
         .take("0x")
         .or(scan.clone().take("0X"))
@@ -58,7 +59,8 @@ fn operation(text: &[u8]) -> Option<(u8, u64, u64)> {
     scan.end((operator, address, size))
 }
 
-/// Whether a caller has an earlier record in it, over whose end another process has written.
+/// Whether a caller's text contains the start of another record. That happens when a forked process
+/// writes into the middle of a line.
 fn hides_record(caller: &[u8]) -> bool {
     memchr::memmem::find_iter(caller, "] ").any(|bracket| opening(&caller[bracket + 1..]).is_some())
 }

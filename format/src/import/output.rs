@@ -6,7 +6,7 @@ use super::Fault;
 use crate::{Event, Record, Text};
 
 const MAX_PROCESSES: usize = 1 << 16;
-/// Of threads that have not been seen to end.
+/// The most threads that may have started and not yet ended.
 const MAX_THREADS: usize = 1 << 20;
 const MAX_TEXT_BYTES: usize = 4096;
 
@@ -62,7 +62,8 @@ impl Output {
         });
     }
 
-    /// What is said of the whole trace belongs to no process in particular.
+    /// Adds an event about the whole trace. It is filed under process 0, whichever process is
+    /// current.
     fn tell_all(&mut self, event: Event) {
         self.records.push(Record {
             micros: self.micros,
@@ -87,7 +88,7 @@ impl Output {
         self.processes.contains_key(&pid)
     }
 
-    /// Turns to the process with this id, starting it if it is new.
+    /// Makes the process with this id the current one, starting it if it is new.
     #[inline]
     pub(super) fn enter_process(&mut self, pid: u64) -> Result<(), Fault> {
         if self.pid != Some(pid) {
@@ -116,7 +117,7 @@ impl Output {
         Ok(())
     }
 
-    /// Turns to the thread of the current process with this id, starting it if it is new.
+    /// Makes this thread of the current process the current thread, starting it if it is new.
     #[inline]
     pub(super) fn enter_thread(&mut self, tid: u64) -> Result<(), Fault> {
         if self.tid != Some(tid) {

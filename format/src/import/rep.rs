@@ -36,7 +36,7 @@ enum Operation {
         size: Option<u64>,
         resizes: bool,
     },
-    /// With no id, of null.
+    /// The id of the block to free, or `None` for `free(NULL)`.
     Free(Option<u64>),
 }
 
@@ -100,7 +100,8 @@ impl Rep {
         })
     }
 
-    /// What a line is that holds no operation that we know.
+    /// Reads a line that is not `a`, `r` or `f`: a header number, an unknown operation, or other
+    /// text.
     fn read_other(&mut self, line: Line<'_>, output: &mut Output) -> Result<Reading, Fault> {
         let value = number(line.text, 10);
         if self.operations == 0 {

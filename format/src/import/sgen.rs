@@ -24,7 +24,8 @@ const MAGIC: &[u8] = b"\x3d\xde\xc0\x1e\xab\xc7\x7e\xde\x00";
 const LAYOUT: [u8; 12] = [2, 0, 0, 0, 8, 0, 0, 0, 1, 0, 0, 0];
 const THREAD_REGISTER: u8 = 36;
 const THREAD_UNREGISTER: u8 = 37;
-/// By code, the bytes that follow a record's code and worker number.
+/// The length of each kind of record, indexed by its code. It leaves out the two bytes for the code
+/// and the worker's number.
 const BODY_BYTES: [u8; 66] = [
     16, 8, 24, 0, 0, 0, 8, 8, 20, 44, 44, 12, 16, 16, 24, 4, 4, 4, 4, 32, 32, 16, 8, 24, 24, 24,
     16, 24, 28, 24, 24, 40, 24, 16, 16, 8, 8, 8, 40, 32, 32, 16, 24, 0, 20, 20, 12, 8, 8, 24, 24,

@@ -1,4 +1,4 @@
-//! Lines as records.
+//! Parses lines of the text form into records.
 
 use super::words::{self, Word, Words, is_named};
 use super::{FORM_NAME, MICROS_PER_SECOND, VERSION};
@@ -35,7 +35,7 @@ const SHOWN_BYTES: usize = 40;
 
 struct TextDecoder {
     lines: Lines,
-    /// Whether the place for a title is past.
+    /// Whether the header or a record has been read. After that, no line is taken as a title.
     begun: bool,
     ended: bool,
     micros: u64,

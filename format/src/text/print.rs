@@ -1,4 +1,4 @@
-//! Records as lines.
+//! Prints records as lines of the text form.
 
 use std::fmt;
 use std::io::{self, Write};

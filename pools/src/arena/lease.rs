@@ -8,7 +8,7 @@ use crate::size::try_round_up;
 use crate::{Error, Identity, Operation};
 
 pub(crate) struct Lease {
-    /// A copy of the arena's, so that converting needs no lock.
+    /// A copy of the arena's map, so that converting between positions and addresses needs no lock.
     pub map: AddressMap,
     pub grain: usize,
     pub identity: Identity,
@@ -43,7 +43,8 @@ impl Lease {
         &self.held
     }
 
-    /// Gets an extent of `extend_by` or `size` bytes, whichever is more, or else of just `size`.
+    /// Gets an extent of at least `size` bytes. It tries for `extend_by` bytes first, if that is
+    /// more.
     pub(crate) fn extend(
         &mut self,
         size: usize,
@@ -103,8 +104,8 @@ impl Lease {
         }
     }
 
-    /// Counts memory from elsewhere as the pool's. `obtain` is told how much the limit allows, and
-    /// returns the addresses that it got.
+    /// Counts memory that the pool gets outside the arena against the arena's limit. `obtain` is
+    /// given the bytes that the limit still allows, and returns the addresses that it got.
     pub(crate) fn charge(
         &mut self,
         obtain: impl FnOnce(usize) -> Result<Range, Error>,

@@ -1,4 +1,5 @@
-//! Positions: addresses as they would be if an arena's chunks lay in the order of their making.
+//! Converts between addresses and *positions*. A position is the offset that a byte would have if
+//! the arena's chunks lay one after another, in the order in which they were made.
 //!
 //! Arenas and pools decide by position, so where the system put a chunk changes no placement.
 
@@ -18,7 +19,8 @@ struct Chunks {
     by_address: Vec<Chunk>,
 }
 
-/// Converts between positions and addresses: by one addition within the window, else by a search.
+/// Most positions lie in one large mapping, the *window*, and convert by one addition. The rest
+/// need a search of the chunks beyond it.
 #[derive(Clone, Default)]
 pub(crate) struct AddressMap {
     window_address: usize,
@@ -42,7 +44,7 @@ impl AddressMap {
 
     /// Adds a chunk whose position is above all others.
     pub(super) fn add(&mut self, chunk: Chunk) {
-        // The window stops short of a chunk that did not fit in it.
+        // This chunk did not fit in the window, so the window must end before its position.
         self.window_size = self.window_size.min(chunk.position);
         let chunks = Arc::make_mut(&mut self.beyond);
         chunks.by_position.push(chunk);
@@ -78,7 +80,7 @@ impl AddressMap {
         NonNull::new(pointer).expect("no arena holds address 0")
     }
 
-    /// An address outside the arena gets a position outside it.
+    /// The position of an address beyond the window, or `isize::MAX` if no chunk holds it.
     #[cold]
     fn position_beyond(&self, address: usize) -> usize {
         let chunks = &self.beyond.by_address;

@@ -76,7 +76,7 @@ struct State {
     space: Box<dyn Space>,
     in_use: usize,
     peak_in_use: usize,
-    /// How far spare memory may take committed memory past that peak.
+    /// How far committed memory may exceed `peak_in_use` before spare pages go back to the system.
     peak_slack: usize,
     commit_limit: usize,
     spare_limit: SpareLimit,
@@ -101,7 +101,8 @@ impl State {
         let below_peak = self.peak_in_use - self.in_use;
         let past_peak = self.space.spare().saturating_sub(below_peak);
         if past_peak > self.peak_slack {
-            // The slack widens, or a heap that hovers at its peak would fault pages in for ever.
+            // Allow more slack each time. Otherwise a heap that stays near its peak would keep
+            // returning pages and faulting them back in.
             self.peak_slack += self.peak_slack / 16;
             self.space.shed_spare(below_peak);
         }
@@ -288,7 +289,7 @@ impl Arena {
         self.0.grain
     }
 
-    /// How the observer knows this arena.
+    /// The identity by which operations refer to this arena.
     pub fn identity(&self) -> Identity {
         self.0.identity
     }
@@ -313,7 +314,8 @@ impl Arena {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        // Only a caller's code can panic under the lock, and it runs between whole changes.
+        // A poisoned lock is safe to use. Only a caller's code can panic under it, and that never
+        // runs while the state is half changed.
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::size::round_up;
 
-/// Reservations are counted so that together they leave most of the address space to the program.
+/// How many large reservations exist. Their number is limited, so that most of the address space is
+/// left to the program.
 static RESERVATIONS: AtomicUsize = AtomicUsize::new(0);
 const MAX_RESERVATIONS: usize = 512;
 
@@ -46,12 +47,12 @@ pub(super) struct Mapping {
 }
 
 impl Mapping {
-    /// Maps memory that is meant to be used, so the system may refuse more than it could supply.
+    /// Maps memory that will be used. The system may refuse a size that it could not supply.
     pub(super) fn new(size: usize, align: usize) -> Option<Mapping> {
         Mapping::map(size, align, 0)
     }
 
-    /// Maps far more than will be used, unless address space is scarce.
+    /// Reserves address space, most of which will never be used. `None` if address space is scarce.
     pub(super) fn reserve(size: usize, align: usize) -> Option<Mapping> {
         let is_scarce = address_space_is_limited() || overcommit_is_strict();
         if is_scarce || RESERVATIONS.load(Ordering::Relaxed) >= MAX_RESERVATIONS {

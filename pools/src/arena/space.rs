@@ -35,7 +35,7 @@ pub(super) trait Space: Send {
     fn shed_spare(&mut self, _keep: usize) {}
 }
 
-/// Removes the lowest or highest `size` bytes that lie together.
+/// Removes and returns `size` contiguous bytes, as low in the set as possible, or as high.
 pub(super) fn take_end(free: &mut RangeSet, size: usize, high: bool) -> Option<Range> {
     let found = free.fit(size, high)?;
     let extent = found.range.end(size, high);
@@ -94,7 +94,8 @@ impl Space for ClientSpace {
         let mut owner = Owner(NonNull::from(Box::leak(block)));
         // SAFETY: the owner is live, and is not touched again until it is dropped.
         let bytes = unsafe { owner.0.as_mut() }.as_mut();
-        // Room for aligning is set aside even if none is needed, so that capacity repeats.
+        // Room for aligning is set aside even if none is needed, so that the capacity does not
+        // depend on the block's address.
         let size = bytes.len().saturating_sub(self.grain - 1) & !(self.grain - 1);
         if size == 0 {
             return Err(Error::OutOfMemory);

@@ -8,11 +8,12 @@ use crate::size::round_up;
 
 const ZONES: usize = 16;
 const RESERVATION: usize = 1 << (usize::BITS / 2 + 4);
-/// Chunks are aligned to their size, up to this, so that aligned blocks fall alike in every run.
+/// A chunk is aligned to its size, up to this limit. So a block with a large alignment gets the
+/// same position in every run.
 const MAX_CHUNK_ALIGN: usize = 1 << 30;
 const MIN_CHUNK: usize = 1 << 20;
 
-/// Chunks that serve one pool, for as long as there are zones enough.
+/// A group of chunks. Each pool gets a zone of its own, until there are more pools than zones.
 #[derive(Default)]
 struct Zone {
     free: RangeSet,
@@ -49,7 +50,8 @@ impl VmSpace {
         }
     }
 
-    /// Doubles a zone, or adds what the system will give if that is at least `needed`.
+    /// Adds a chunk that doubles the zone. If the system refuses, it tries smaller ones, down to
+    /// `needed` bytes.
     fn grow(&mut self, zone: usize, needed: usize) -> Option<()> {
         let mut size = needed.max(self.first_chunk).max(self.zones[zone].size);
         let chunk = loop {
@@ -121,7 +123,8 @@ impl Space for VmSpace {
     }
 
     fn shed_spare(&mut self, keep: usize) {
-        // Most extents are granted lowest first, so the highest spare is the last to be wanted.
+        // Shed the highest spare pages first. Most extents are granted from the low end, so those
+        // are the least likely to be needed again.
         while self.spare.total() > keep
             && let Some(found) = self.spare.fit(1, true)
         {

@@ -24,7 +24,7 @@ pub(super) enum State {
     Reserved {
         size: usize,
     },
-    /// Reserved, whatever the size.
+    /// As `Reserved`, where the size is not known.
     Reserving,
     Live {
         size: usize,
@@ -42,7 +42,7 @@ struct Transition {
     subject: Subject,
     from: State,
     to: State,
-    /// Only addresses, until it is printed.
+    /// It holds only addresses. Their names are looked up if it is printed.
     backtrace: Backtrace,
 }
 

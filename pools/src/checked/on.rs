@@ -22,7 +22,8 @@ fn ledgers() -> MutexGuard<'static, BTreeMap<Identity, Ledger>> {
     LEDGERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Does nothing for a pool whose handles are gone, which has been reported already.
+/// Runs `change` on the pool's ledger. There is none once the pool's last handle is dropped, and
+/// any point that outlives it has been reported by then.
 fn with_ledger<T>(pool: Identity, change: impl FnOnce(&mut Ledger) -> T) -> Option<T> {
     ledgers().get_mut(&pool).map(change)
 }

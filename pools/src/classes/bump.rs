@@ -17,9 +17,10 @@ pub(super) const ALIGN: usize = 16;
 ///
 /// Its chunks come from the global allocator, but count against the arena and its commit limit.
 pub(super) struct Bump {
-    /// Limited to the chunks that it has, so that it grows only in [`Bump::grow`].
+    /// Its allocation limit is kept at its present size, so that it gets a new chunk only in
+    /// [`Bump::grow`].
     bump: bumpalo::Bump,
-    /// Their addresses, oldest first.
+    /// The address range of each chunk, oldest first.
     chunks: Vec<Range>,
     /// The bytes skipped before each block that needed more alignment, by its address.
     skipped: HashMap<usize, usize>,

@@ -1,4 +1,4 @@
-//! Manual, fixed size.
+//! MFS: manually freed blocks of one fixed size.
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
@@ -66,7 +66,8 @@ unsafe impl Heap for Mfs {
     }
 
     unsafe fn free(&mut self, block: NonNull<u8>, _layout: Layout) {
-        // The caller's pointer may be good for fewer bytes than a unit.
+        // Make a new pointer, since the caller's may have provenance for fewer bytes than the link
+        // needs.
         let unit = self.lease.map.pointer(self.lease.map.position(block));
         // SAFETY: the unit is ours again, and has room for a link.
         unsafe { unit.cast::<Link>().write_unaligned(self.last_freed) };

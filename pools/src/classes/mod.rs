@@ -93,8 +93,9 @@ impl Request {
         (offset <= slack).then(|| Range::at(range.base + offset, self.size))
     }
 
-    /// Tries the first range that is large enough, and then the first that is sure to do. Trying
-    /// all those between would take linear time.
+    /// Finds a place for the block. It tries the first range of the block's size, which may be too
+    /// small once the block is aligned, and then the first with room for any padding. Trying all
+    /// those between would take linear time.
     fn search(
         self,
         free: &mut RangeSet,

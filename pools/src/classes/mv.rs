@@ -1,4 +1,4 @@
-//! Manual, variable size.
+//! MV: manually freed blocks of variable size.
 
 use std::alloc::Layout;
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! Manual, variable size, first fit.
+//! MVFF: manually freed blocks of variable size, placed by first fit.
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
@@ -85,7 +85,8 @@ impl Mvff {
         }
     }
 
-    /// Returns grains from the largest free ranges, until half the limit is left.
+    /// Gives grains back to the arena from the largest free ranges, until only half of `free_limit`
+    /// is free.
     #[inline(never)]
     fn shrink(&mut self) {
         let (target, grain) = (self.free_limit / 2, self.lease.grain);

@@ -1,7 +1,8 @@
 //! A set of coalesced ranges that finds the lowest, highest or largest fit in logarithmic time.
 //!
-//! It is a B+-tree in address order whose branches bound the sizes below them. A bound is raised
-//! at once but lowered only by a search that it misled, so most cuts touch just their leaf.
+//! It is a B+-tree in address order. For each child, a branch keeps a *bound*: a size that no range
+//! in that child exceeds. A bound is raised as soon as a range outgrows it. It is lowered only when
+//! a search finds it too high, so most cuts change nothing but their leaf.
 
 mod node;
 mod scan;
@@ -138,7 +139,8 @@ impl RangeSet {
             if bound < key_of(size) {
                 return None;
             }
-            // A search that fails has lowered the bound.
+            // If this finds nothing, it has lowered the bound, and the loop tries again with the
+            // new one.
             let found = match bound {
                 Key::MAX => self.huge().into_iter().rev().max_by_key(|f| f.range.size()),
                 _ => self.fit(bound as usize, false),
@@ -188,7 +190,8 @@ impl RangeSet {
     /// Removes `part` if all of it is in the set.
     #[inline]
     pub(crate) fn take(&mut self, part: Range) -> bool {
-        // If this fails, the block below `part` is about to be added instead.
+        // Point the finger at this leaf. If `part` is not free, the caller will soon free the block
+        // just below it.
         self.finger = self.leaf_for(part.base);
         let slot = self.nodes[self.finger].slot_for(part.base);
         let found = self.found(self.finger, slot);
@@ -233,7 +236,7 @@ impl RangeSet {
         index
     }
 
-    /// Makes a node's bound exact, and returns its parent.
+    /// Lowers the parent's bound for this node to the node's largest key. Returns the parent.
     #[inline]
     fn lower_bound(&mut self, index: usize) -> Option<usize> {
         let node = &self.nodes[index];
@@ -295,7 +298,8 @@ impl RangeSet {
         self.raise_bounds(leaf, key);
     }
 
-    /// Takes in any neighbours from other leaves, and moves the fence out of the way.
+    /// Adds a range that reaches a fence of its leaf. It first joins the range to any neighbours in
+    /// other leaves, and raises the fence if the range crosses it.
     #[inline(never)]
     fn insert_at_fence(&mut self, mut range: Range) {
         let below = range

@@ -20,7 +20,8 @@ const VACANT: Range = Range {
 
 #[repr(C)]
 pub(super) struct Node {
-    /// A leaf's ranges lie wholly between its fences, and its `high` is the next leaf's `low`.
+    /// `low` and `high` are a leaf's *fences*: its ranges lie wholly between them. Each leaf's
+    /// `high` is the next leaf's `low`.
     pub low: usize,
     pub high: usize,
     pub parent: u32,
@@ -63,7 +64,8 @@ impl Node {
         self.keys.iter().fold(0, |max, &key| max.max(key))
     }
 
-    /// The last slot that starts at or below `position`, or else 0. It has no branch to mispredict.
+    /// The last slot that starts at or below `position`, or else 0. The search has no conditional
+    /// jumps for the processor to mispredict.
     #[inline(always)]
     pub(super) fn slot_for(&self, position: usize) -> usize {
         let passed = |slot: usize| usize::from(self.entries[slot % WIDTH].base <= position);

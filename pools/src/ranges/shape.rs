@@ -79,7 +79,8 @@ impl RangeSet {
         };
         self.nodes[index].remove(slot);
         self.adopt_children(index);
-        // A neighbour takes over the leaf's span. The finger must not find the old leaf first.
+        // A neighbour takes over the positions between this leaf's fences. Close those fences
+        // first, so that `leaf_for` cannot find the removed leaf through the finger.
         self.nodes[leaf].high = low;
         self.finger = leaf;
         self.finger = self.leaf_for(low);
@@ -91,8 +92,8 @@ impl RangeSet {
             self.root = self.nodes[self.root].child(0);
             self.nodes[self.root].parent = NO_PARENT;
         }
-        // Nodes are never merged. Instead a tree that has worn thin is built again, which the
-        // removals that thinned it have paid for.
+        // Nodes are never merged. Instead the tree is rebuilt once its nodes are mostly empty. That
+        // takes many removals, so the cost for each removal is small.
         let nodes = self.nodes.len() - self.unused_nodes.len();
         if nodes > 4 && self.count < nodes * (WIDTH / 8) {
             let thin = std::mem::take(self);

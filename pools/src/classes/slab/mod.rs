@@ -1,4 +1,5 @@
-//! Size classes over runs, for loads like malloc's.
+//! A pool for loads like malloc's. Small blocks are rounded up to a size class, and cut from
+//! *runs*: stretches of memory that each serve one class.
 
 mod run;
 
@@ -40,7 +41,7 @@ const SIZES: [usize; CLASSES] = {
     sizes
 };
 
-/// The class for each size, by the unit of `ALIGN` that holds its last byte.
+/// The class for each size, indexed by `(size - 1) / ALIGN`.
 static CLASS_OF: [u8; MAX_SMALL / ALIGN] = {
     let mut classes = [0; MAX_SMALL / ALIGN];
     let mut unit = 1;
@@ -52,8 +53,9 @@ static CLASS_OF: [u8; MAX_SMALL / ALIGN] = {
     classes
 };
 
-/// Sizes are a power of two apart, so the class for a multiple of an alignment is itself a multiple
-/// of it. In an aligned run, all the blocks of that class are then aligned.
+/// The class for a layout, or `None` if it is too large for any. The size is first rounded up to a
+/// multiple of the alignment. Class sizes go up in steps that are powers of two, so the class's
+/// size is such a multiple too, and every block in an aligned run is aligned.
 #[inline]
 fn class_of(layout: Layout) -> Option<usize> {
     let last_byte = layout.size().saturating_sub(1) | (layout.align() - 1);
@@ -96,12 +98,14 @@ pub(super) struct Slab {
     /// For each class, the runs that have room, except the current one. The one that has waited
     /// longest is used next, as it has had time to gather more free blocks.
     with_room: [Queue; CLASSES],
-    /// For each class, the runs whose memory has gone back. Their bitmaps fit only that class.
+    /// For each class, the `Run`s whose memory has been given back, kept for reuse. A run's bitmap
+    /// fits only its own class.
     retired: [Queue; CLASSES],
     runs: Vec<Run>,
     bitmaps: Vec<u64>,
     table: RunTable,
-    /// It keeps no whole grain spare. It is here to cut up grains that are larger than a run.
+    /// Supplies the memory for runs, since a grain may be larger than a run. It gives every free
+    /// grain back to the arena at once.
     run_memory: Mvff,
     large: Mvff,
 }
@@ -291,7 +295,8 @@ unsafe impl Heap for Slab {
     }
 
     fn position(&self, block: NonNull<u8>) -> Option<usize> {
-        // Each lease knows the chunks up to its last extent, and puts later ones past the end.
+        // Either pool's map may lack the newest chunks, and gives a huge position for an address in
+        // one. So the smaller answer is the right one.
         self.run_memory
             .position(block)
             .min(self.large.position(block))

@@ -17,7 +17,8 @@ pub(super) struct Run {
     bitmap: u32,
     /// A bit for each word of the bitmap that is not zero.
     pub words: u32,
-    /// `2^32 / size`, rounded up, which divides any offset in a run exactly.
+    /// `2^32 / size`, rounded up. Multiplying by it and shifting divides any offset in a run by the
+    /// size.
     reciprocal: u32,
     /// Its neighbours, while it is in a queue.
     before: u32,
@@ -30,7 +31,7 @@ pub(super) struct Run {
 }
 
 impl Run {
-    /// An empty run that has no memory yet, if the bitmaps can still be numbered.
+    /// An empty run that has no memory yet. `None` if the index of its bitmap would overflow.
     pub(super) fn new(class: usize, size: usize, bitmaps: &mut Vec<u64>) -> Option<Run> {
         let blocks = RUN_SIZE / size;
         let words = blocks.div_ceil(64);
@@ -91,7 +92,7 @@ impl Run {
     }
 }
 
-/// Runs, first in and first out, linked through themselves.
+/// A first-in, first-out queue of runs, linked by their `before` and `after` fields.
 #[derive(Clone, Copy)]
 pub(super) struct Queue {
     first: u32,
@@ -160,7 +161,7 @@ pub(super) struct RunTable {
 }
 
 impl RunTable {
-    /// Files a run. Whatever it overwrites belonged to runs that are gone.
+    /// Adds a run. Any entry that this overwrites belonged to a run that is gone.
     pub(super) fn insert(&mut self, position: usize, run: u32) {
         let (index, offset) = (position / RUN_SIZE, (position % RUN_SIZE) as u32);
         let first = self.cell_mut(index);
