@@ -1,16 +1,31 @@
 //! The allocator that `-a` names.
 
 mod choice;
+#[allow(dead_code, reason = "the commands do not use all of it yet")]
+mod control;
+#[allow(dead_code, reason = "the commands do not use all of it yet")]
+mod identity;
 pub(crate) mod library;
 mod malloc;
 mod null;
+mod optional;
+#[allow(dead_code, reason = "the commands do not use all of it yet")]
+mod settings;
+#[allow(dead_code, reason = "the commands do not use all of it yet")]
+mod setup;
 
 use std::fmt;
 use std::str::FromStr;
 
 pub(crate) use self::choice::ClassChoice;
+#[allow(unused_imports, reason = "the commands do not use it yet")]
+pub(crate) use self::control::Control;
+pub(crate) use self::identity::{Family, Identity, Version};
 pub(crate) use self::malloc::Malloc;
 pub(crate) use self::null::Null;
+pub(crate) use self::settings::Setting;
+#[allow(unused_imports, reason = "the commands do not use it yet")]
+pub(crate) use self::setup::Setup;
 
 pub(crate) const LIBRARIES: [&str; 4] = ["system", "jemalloc", "mimalloc", "tcmalloc"];
 const CLASSES: [&str; 5] = ["mvff", "mv", "mfs", "slab", "bump"];
@@ -21,6 +36,8 @@ pub(crate) struct Allocator {
     /// As the user gave it.
     name: String,
     pub(crate) kind: AllocatorKind,
+    /// Whether the variables of the user's own environment are kept from it.
+    is_isolated: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -76,28 +93,28 @@ impl FromStr for Allocator {
         Ok(Allocator {
             name: text.to_owned(),
             kind,
+            is_isolated: false,
         })
     }
 }
 
-/// A library says nothing of a variable that it does not read, and the figures would mislead.
+/// Refuses a variable that does not even begin as the library's do. Lesser slips draw a warning.
 fn refuse_unread(library: &str, variables: &[(String, String)]) -> Result<(), String> {
-    let (prefixes, example): (&[&str], _) = match library {
-        "system" => (&["MALLOC_", "GLIBC_TUNABLES"], "MALLOC_ARENA_MAX=1"),
-        "jemalloc" => (&["MALLOC_CONF"], "MALLOC_CONF=narenas:1"),
-        "mimalloc" => (&["MIMALLOC_", "mimalloc_"], "MIMALLOC_PAGE_RESET=1"),
-        "tcmalloc" => (&["TCMALLOC_"], "TCMALLOC_RELEASE_RATE=10"),
-        _ => return Ok(()),
+    let Some(family) = Family::named(library) else {
+        return Ok(());
     };
-    let is_read =
-        |name: &str| name.starts_with("LD_") || prefixes.iter().any(|it| name.starts_with(it));
-    match variables.iter().find(|(name, _)| !is_read(name)) {
-        None => Ok(()),
-        Some((name, _)) => Err(format!(
-            "{library} does not read `{name}`; its settings are environment variables, as in \
-             {library}:{example}. To pass any variable, give the library's path"
-        )),
-    }
+    let is_read = |name: &str| name.starts_with("LD_") || family.has_prefix_of(name);
+    let Some(unread) = variables.iter().find(|(name, _)| !is_read(name)) else {
+        return Ok(());
+    };
+    let example = family
+        .respell(unread)
+        .unwrap_or_else(|| family.example().to_owned());
+    Err(format!(
+        "{library} does not read `{}`; its settings are environment variables, as in \
+         {library}:{example}. To pass any variable, give the library's path",
+        unread.0
+    ))
 }
 
 /// Reads `A=x,B=y`. A comma that no `NAME=` follows is part of a value, as `MALLOC_CONF` needs.

@@ -1,0 +1,114 @@
+//! mimalloc's variables. It reads their names in any case.
+//!
+//! Versions from 1.8.2 up to 2 are looked up as their twins in mimalloc 2: 1.8.2 as 2.1.2.
+
+use super::Form::{Count, Flag, Millis, Size, Text};
+use super::{ANY, BYTES, COUNT, Setting, Table, Version, heap, manual};
+
+pub(super) const TABLE: Table = Table {
+    settings: SETTINGS,
+    newest: Version(3, 4, 1),
+    prefixes: &["MIMALLOC_"],
+    list: None,
+    // Every version obeys this name, though the later ones prefer `MIMALLOC_PURGE_DELAY`.
+    example: "MIMALLOC_RESET_DELAY=0",
+};
+
+const PURGE: &str = "use MIMALLOC_PURGE_DELAY, where 0 returns free pages at once";
+const ALLOW_THP: Setting =
+    heap("MIMALLOC_ALLOW_THP", Flag, "allows transparent huge pages").useful(&["0"]);
+
+#[rustfmt::skip]
+const SETTINGS: &[Setting] = &[
+    // Returning memory, up to 2.1.1.
+    heap("MIMALLOC_PAGE_RESET", Flag, "lazily frees each page that empties").until(2, 1, 2).advice(PURGE),
+    heap("MIMALLOC_RESET_DELAY", Millis(0), "how long free pages are kept").until(2, 0, 0).useful(&["0"]),
+    heap("MIMALLOC_RESET_DECOMMITS", Flag, "returns pages at once, not lazily").until(2, 0, 0).useful(&["1"]),
+    heap("MIMALLOC_SEGMENT_RESET", Flag, "lazily frees each segment that empties").until(2, 0, 0).advice(PURGE),
+    heap("MIMALLOC_SEGMENT_CACHE", COUNT, "free segments that a thread keeps").until(2, 0, 0),
+    heap("MIMALLOC_EAGER_REGION_COMMIT", Flag, "commits whole regions").until(2, 0, 0),
+    heap("MIMALLOC_ABANDONED_PAGE_RESET", Flag, "returns a thread's free pages as it ends").until(2, 0, 0),
+    heap("MIMALLOC_DECOMMIT_DELAY", Millis(0), "how long free pages are kept").alias("MIMALLOC_RESET_DELAY")
+        .since(2, 0, 0).until(2, 1, 2).advice(PURGE).useful(&["0", "1000"]),
+    heap("MIMALLOC_SEGMENT_DECOMMIT_DELAY", Millis(0), "how long free segments are kept")
+        .since(2, 0, 0).until(2, 1, 2).advice(PURGE).useful(&["0"]),
+    heap("MIMALLOC_DECOMMIT_EXTEND_DELAY", Millis(0), "how much each free adds to the delay")
+        .since(2, 0, 0).until(2, 1, 2),
+    heap("MIMALLOC_ALLOW_DECOMMIT", Flag, "returns free pages").since(2, 0, 0).until(2, 1, 2).advice(PURGE)
+        .useful(&["0"]),
+    heap("MIMALLOC_ABANDONED_PAGE_DECOMMIT", Flag, "returns a thread's free pages as it ends")
+        .alias("MIMALLOC_ABANDONED_PAGE_RESET").since(2, 0, 0).until(2, 1, 2).useful(&["1"]),
+
+    // Returning memory, from 2.1.2.
+    heap("MIMALLOC_PURGE_DELAY", Millis(-1), "how long free pages are kept").alias("MIMALLOC_RESET_DELAY")
+        .since(2, 1, 2).useful(&["0", "100", "-1"]),
+    heap("MIMALLOC_PURGE_DECOMMITS", Flag, "returns pages at once, not lazily")
+        .alias("MIMALLOC_RESET_DECOMMITS").since(2, 1, 2),
+    heap("MIMALLOC_ARENA_PURGE_MULT", COUNT, "multiplies the delay for whole segments").since(2, 1, 2),
+    heap("MIMALLOC_PURGE_EXTEND_DELAY", Millis(0), "how much each free adds to the delay")
+        .alias("MIMALLOC_DECOMMIT_EXTEND_DELAY").since(2, 1, 2).until(3, 1, 0),
+    heap("MIMALLOC_ABANDONED_PAGE_PURGE", Flag, "returns a thread's free pages as it ends")
+        .alias("MIMALLOC_ABANDONED_PAGE_RESET").since(2, 1, 2).until(3, 0, 0).useful(&["1"]),
+    heap("MIMALLOC_MINIMAL_PURGE_SIZE", Size, "the least that is returned at a time").since(3, 2, 0),
+    heap("MIMALLOC_GENERIC_COLLECT", Count(1, ANY), "slow allocations between collections")
+        .since(2, 2, 0).useful(&["1000"]),
+
+    // Taking memory.
+    heap("MIMALLOC_EAGER_COMMIT", Flag, "commits whole segments").until(3, 0, 0).useful(&["0"]),
+    heap("MIMALLOC_EAGER_COMMIT_DELAY", COUNT, "a thread's first segments that are committed lazily")
+        .until(3, 0, 0),
+    heap("MIMALLOC_ARENA_EAGER_COMMIT", Count(0, 2), "commits whole arenas")
+        .alias("MIMALLOC_EAGER_REGION_COMMIT").since(2, 1, 2).useful(&["0"]),
+    heap("MIMALLOC_ARENA_RESERVE", Size, "the address space reserved at a time").since(2, 1, 2),
+    heap("MIMALLOC_ARENA_MAX_OBJECT_SIZE", Size, "the largest block in an arena").since(3, 2, 0),
+    heap("MIMALLOC_ARENA_IS_NUMA_LOCAL", Flag, "keeps an arena to one NUMA node").since(3, 3, 0),
+    heap("MIMALLOC_DISALLOW_ARENA_ALLOC", Flag, "maps memory directly, with no arenas").since(2, 1, 4),
+    heap("MIMALLOC_RESERVE_OS_MEMORY", Size, "memory reserved at the start"),
+    heap("MIMALLOC_USE_NUMA_NODES", COUNT, "the most NUMA nodes to use"),
+    heap("MIMALLOC_PAGE_COMMIT_ON_DEMAND", Count(0, 2), "commits a page as it fills").since(3, 0, 0).useful(&["1"]),
+    heap("MIMALLOC_PAGEMAP_COMMIT", Flag, "commits the whole page map").since(3, 0, 0),
+    manual("MIMALLOC_MAX_VABITS", Count(0, 64), "the bits in an address").since(3, 0, 0),
+    manual("MIMALLOC_LIMIT_OS_ALLOC", Flag, "uses only reserved memory").until(2, 1, 4),
+    manual("MIMALLOC_DISALLOW_OS_ALLOC", Flag, "uses only reserved memory")
+        .alias("MIMALLOC_LIMIT_OS_ALLOC").since(2, 1, 4),
+
+    // Huge pages.
+    heap("MIMALLOC_LARGE_OS_PAGES", Flag, "asks for huge pages").until(2, 1, 2),
+    heap("MIMALLOC_ALLOW_LARGE_OS_PAGES", Flag, "asks for huge pages")
+        .alias("MIMALLOC_LARGE_OS_PAGES").since(2, 1, 2),
+    ALLOW_THP.since(2, 2, 5).until(3, 0, 0),
+    ALLOW_THP.since(3, 1, 6),
+    manual("MIMALLOC_RESERVE_HUGE_OS_PAGES", COUNT, "reserves pages of 1 GiB"),
+    manual("MIMALLOC_RESERVE_HUGE_OS_PAGES_AT", Count(-1, ANY), "the NUMA node of those pages"),
+
+    // Passing pages between threads.
+    heap("MIMALLOC_MAX_SEGMENT_RECLAIM", COUNT, "how many abandoned segments are tried").until(3, 0, 0),
+    heap("MIMALLOC_TARGET_SEGMENTS_PER_THREAD", COUNT, "the most segments that a thread keeps")
+        .since(2, 1, 8).until(3, 0, 0),
+    heap("MIMALLOC_ABANDONED_RECLAIM_ON_FREE", Flag, "a free adopts an abandoned segment")
+        .since(2, 1, 4).until(3, 0, 0).useful(&["1"]),
+    heap("MIMALLOC_PAGE_RECLAIM_ON_FREE", Count(-1, 1), "a free adopts an abandoned page")
+        .alias("MIMALLOC_ABANDONED_RECLAIM_ON_FREE").since(3, 0, 0).useful(&["1", "-1"]),
+    heap("MIMALLOC_PAGE_FULL_RETAIN", Count(-1, ANY), "full pages that a thread keeps")
+        .since(3, 0, 0).useful(&["0"]),
+    heap("MIMALLOC_PAGE_MAX_CANDIDATES", COUNT, "pages searched for the fullest").since(3, 0, 0),
+    heap("MIMALLOC_PAGE_MAX_RECLAIM", Count(-1, ANY), "limits the pages that a thread takes back").since(3, 0, 0),
+    heap("MIMALLOC_PAGE_CROSS_THREAD_MAX_RECLAIM", Count(-1, ANY), "limits the pages adopted from other threads")
+        .since(3, 1, 0),
+
+    // Debugging, and other systems.
+    manual("MIMALLOC_VERBOSE", Flag, "prints messages"),
+    manual("MIMALLOC_SHOW_STATS", Flag, "prints statistics at exit"),
+    manual("MIMALLOC_SHOW_ERRORS", Flag, "prints errors"),
+    manual("MIMALLOC_MAX_ERRORS", Count(-1, ANY), "the most errors printed"),
+    manual("MIMALLOC_MAX_WARNINGS", Count(-1, ANY), "the most warnings printed"),
+    manual("MIMALLOC_DESTROY_ON_EXIT", Flag, "unmaps everything at exit").since(2, 0, 9),
+    manual("MIMALLOC_VISIT_ABANDONED", Flag, "lets a program walk abandoned pages").since(2, 1, 8),
+    manual("MIMALLOC_OS_TAG", COUNT, "tags mappings on macOS"),
+    manual("MIMALLOC_RETRY_ON_OOM", Millis(0), "retries a failed mapping on Windows").since(2, 1, 7),
+    manual("MIMALLOC_GUARDED_MIN", BYTES, "controls guard pages").since(2, 1, 8),
+    manual("MIMALLOC_GUARDED_MAX", BYTES, "controls guard pages").since(2, 1, 8),
+    manual("MIMALLOC_GUARDED_PRECISE", Flag, "controls guard pages").since(2, 1, 8),
+    manual("MIMALLOC_GUARDED_SAMPLE_RATE", COUNT, "controls guard pages").since(2, 1, 8),
+    manual("MIMALLOC_GUARDED_SAMPLE_SEED", Text, "controls guard pages").since(2, 1, 8),
+];

@@ -1,0 +1,194 @@
+//! The settings of each known library, by version.
+//!
+//! Each library has a table. `spelling` turns environment variables into settings and back, `value`
+//! reads a value as its library would, and `review` says which settings will not do what they say.
+
+mod glibc;
+mod jemalloc;
+mod mimalloc;
+mod review;
+pub(super) mod spelling;
+mod tcmalloc;
+mod value;
+
+pub(super) use self::review::Review;
+use super::{Family, Identity, Version};
+
+/// An environment variable's name and value.
+pub(crate) type Variable = (String, String);
+
+/// A row of a library's table. A setting whose form changed has a row for each span of versions.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Setting {
+    /// As the library spells it: an environment variable, or an entry of a list such as `MALLOC_CONF`.
+    pub(crate) name: &'static str,
+    /// Another variable that sets it, and that loses if both are given.
+    alias: Option<&'static str>,
+    form: Form,
+    /// The first version that obeys it, and the first that no longer does.
+    since: Version,
+    until: Option<Version>,
+    /// What to do in a version that has dropped it.
+    advice: Option<&'static str>,
+    /// Another setting, and the value that this one depends on.
+    needs: Option<(&'static str, &'static str)>,
+    /// Whether a trace may set it. One that prints, writes files, aborts or takes the machine's
+    /// reserved pages is for the user alone to set.
+    is_replayable: bool,
+    /// The values that are worth searching, if any. The usual default is not among them.
+    pub(crate) useful: &'static [&'static str],
+    /// A few words on what it does.
+    pub(crate) purpose: &'static str,
+}
+
+/// The form of a value. The bounds are both included.
+#[derive(Clone, Copy, Debug)]
+enum Form {
+    Flag,
+    Count(i64, i64),
+    Bytes(i64, i64),
+    /// Milliseconds, from this many.
+    Millis(i64),
+    /// Bytes, which may have a unit, as in `64MiB`.
+    Size,
+    /// A number from 0 that may have a fraction.
+    Real,
+    Word(&'static [&'static str]),
+    Text,
+}
+
+/// As an upper bound, none.
+const ANY: i64 = i64::MAX;
+const COUNT: Form = Form::Count(0, ANY);
+const BYTES: Form = Form::Bytes(0, ANY);
+
+/// A setting that changes how memory is laid out, kept or returned.
+const fn heap(name: &'static str, form: Form, purpose: &'static str) -> Setting {
+    Setting {
+        name,
+        alias: None,
+        form,
+        since: Version::UNKNOWN,
+        until: None,
+        advice: None,
+        needs: None,
+        is_replayable: true,
+        useful: &[],
+        purpose,
+    }
+}
+
+/// A setting that a trace may not set.
+const fn manual(name: &'static str, form: Form, purpose: &'static str) -> Setting {
+    Setting {
+        is_replayable: false,
+        ..heap(name, form, purpose)
+    }
+}
+
+impl Setting {
+    const fn alias(self, variable: &'static str) -> Setting {
+        Setting {
+            alias: Some(variable),
+            ..self
+        }
+    }
+
+    const fn since(self, major: u32, minor: u32, patch: u32) -> Setting {
+        Setting {
+            since: Version(major, minor, patch),
+            ..self
+        }
+    }
+
+    const fn until(self, major: u32, minor: u32, patch: u32) -> Setting {
+        Setting {
+            until: Some(Version(major, minor, patch)),
+            ..self
+        }
+    }
+
+    const fn advice(self, advice: &'static str) -> Setting {
+        Setting {
+            advice: Some(advice),
+            ..self
+        }
+    }
+
+    const fn needs(self, name: &'static str, value: &'static str) -> Setting {
+        Setting {
+            needs: Some((name, value)),
+            ..self
+        }
+    }
+
+    const fn useful(self, useful: &'static [&'static str]) -> Setting {
+        Setting { useful, ..self }
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        std::iter::once(self.name).chain(self.alias)
+    }
+}
+
+/// What we know of one library's settings.
+struct Table {
+    settings: &'static [Setting],
+    /// The latest version that the table was checked against.
+    newest: Version,
+    /// How the names of its variables begin.
+    prefixes: &'static [&'static str],
+    list: Option<List>,
+    /// A variable to show as an example.
+    example: &'static str,
+}
+
+/// A variable that holds many settings.
+#[derive(Clone, Copy)]
+struct List {
+    variable: &'static str,
+    /// What stands between two entries, and between an entry's name and its value.
+    separator: char,
+    equals: char,
+}
+
+impl Family {
+    fn table(self) -> &'static Table {
+        match self {
+            Family::Glibc => &glibc::TABLE,
+            Family::Jemalloc => &jemalloc::TABLE,
+            Family::Mimalloc => &mimalloc::TABLE,
+            Family::Tcmalloc => &tcmalloc::TABLE,
+        }
+    }
+}
+
+impl Identity {
+    /// The settings that this version obeys.
+    pub(crate) fn settings(self) -> impl Iterator<Item = &'static Setting> {
+        self.family
+            .table()
+            .settings
+            .iter()
+            .filter(move |setting| self.has(setting))
+    }
+
+    fn has(self, setting: &Setting) -> bool {
+        let version = self.table_version();
+        setting.since <= version && setting.until.is_none_or(|until| version < until)
+    }
+
+    /// The version to look up in the table.
+    fn table_version(self) -> Version {
+        match (self.family, self.version) {
+            (family, Version::UNKNOWN) => family.table().newest,
+            // From 1.8.2, each mimalloc 1 has the options of the mimalloc 2 released with it.
+            (Family::Mimalloc, version @ Version(1, minor, patch))
+                if version >= Version(1, 8, 2) =>
+            {
+                Version(2, minor - 7, patch)
+            }
+            (_, version) => version,
+        }
+    }
+}

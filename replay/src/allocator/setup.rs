@@ -1,0 +1,346 @@
+//! An allocator as it will really run: its library, and every variable that reaches it.
+
+use std::process::Command;
+
+use super::settings::spelling::other_tunables;
+use super::settings::{Review, Variable};
+use super::{Allocator, AllocatorKind, Family, Identity};
+
+/// An allocator, with what we found out about it on this machine.
+#[derive(Clone, Debug)]
+pub(crate) struct Setup {
+    allocator: Allocator,
+    identity: Option<Identity>,
+    /// The absolute path of the library to preload.
+    path: Option<String>,
+    inherited: Vec<Variable>,
+    /// The user's own variables that are kept from it.
+    withheld: Vec<Variable>,
+    review: Review,
+}
+
+impl Setup {
+    /// `library` is the file that the loader found, and `identity` is what that says it is.
+    pub(crate) fn new(
+        allocator: &Allocator,
+        identity: Option<Identity>,
+        library: Option<&str>,
+    ) -> Setup {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let environment = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        Setup::within(environment.collect(), allocator, identity, library)
+    }
+
+    fn within(
+        mut own: Vec<Variable>,
+        allocator: &Allocator,
+        identity: Option<Identity>,
+        found: Option<&str>,
+    ) -> Setup {
+        let (name, given) = (allocator.library(), allocator.variables());
+        let named = name.and_then(Family::named);
+        let identity = if named == Some(Family::Glibc) {
+            Identity::of_c_library()
+        } else {
+            identity
+        };
+        // Our pools keep their own data on glibc's heap, and are measured at its defaults.
+        let family = match name {
+            Some(_) => identity.map(|identity| identity.family).or(named),
+            None => Some(Family::Glibc),
+        };
+        own.retain(|variable| {
+            family.is_some_and(|family| family.is_meant_by(variable))
+                && given.iter().all(|(name, _)| *name != variable.0)
+        });
+        own.sort();
+        let (inherited, withheld) = match name.is_some() && !allocator.is_isolated {
+            true => (own, Vec::new()),
+            false => (Vec::new(), own),
+        };
+        let variables = [&inherited, given].concat();
+        let review = match identity {
+            Some(identity) => Review::new(identity, &variables, named.is_none()),
+            None => Review {
+                effective: variables.into_iter().collect(),
+                ineffective: Vec::new(),
+            },
+        };
+        let path = found
+            .or(name.filter(|_| named.is_none()))
+            .filter(|_| named != Some(Family::Glibc));
+        let path = path.and_then(|path| std::path::absolute(path).ok());
+        Setup {
+            allocator: allocator.clone(),
+            identity,
+            path: path.map(|path| path.to_string_lossy().into_owned()),
+            inherited,
+            withheld,
+            review,
+        }
+    }
+
+    /// The name of its row: as the user gave it, with any variables that it inherits.
+    pub(crate) fn label(&self) -> String {
+        if self.inherited.is_empty() {
+            return self.allocator.to_string();
+        }
+        let shown = self
+            .inherited
+            .iter()
+            .map(|(name, value)| format!("{name}={}", value.escape_debug()));
+        format!(
+            "{} (with {} from the environment)",
+            self.allocator,
+            Vec::from_iter(shown).join(" ")
+        )
+    }
+
+    /// A sentence on each setting that will have no effect, or not the one written.
+    pub(crate) fn ineffective(&self) -> &[String] {
+        &self.review.ineffective
+    }
+
+    /// The variables of the user's own environment that its library reads.
+    pub(crate) fn inherited(&self) -> &[Variable] {
+        &self.inherited
+    }
+
+    pub(crate) fn identity(&self) -> Option<Identity> {
+        self.identity
+    }
+
+    /// The variables that give a program this set-up, if it is of a malloc library.
+    pub(crate) fn deployment(&self) -> Option<Vec<Variable>> {
+        let preload = match Family::named(self.allocator.library()?) {
+            Some(Family::Glibc) => None,
+            _ => Some(("LD_PRELOAD".to_owned(), self.path.clone()?)),
+        };
+        Some(
+            [
+                preload.as_slice(),
+                &self.inherited,
+                self.allocator.variables(),
+            ]
+            .concat(),
+        )
+    }
+
+    /// The [`deployment`](Setup::deployment), to put before a command in a shell.
+    pub(crate) fn shell_line(&self) -> Option<String> {
+        let words = self
+            .deployment()?
+            .into_iter()
+            .map(|(name, value)| Some(format!("{name}={}", shlex::try_quote(&value).ok()?)));
+        Some(words.collect::<Option<Vec<_>>>()?.join(" "))
+    }
+
+    /// Whether both are one version of one library, with the same settings in effect.
+    pub(crate) fn is_same_as(&self, other: &Setup) -> bool {
+        let is_same_library = match (self.identity, &self.path) {
+            (Some(_), _) => self.identity == other.identity,
+            (None, Some(_)) => self.path == other.path,
+            (None, None) => self.allocator.name == other.allocator.name,
+        };
+        is_same_library && self.review.effective == other.review.effective
+    }
+
+    /// Gives a command its settings. Preloading the library is left to the caller.
+    pub(crate) fn configure(&self, command: &mut Command) {
+        for (name, value) in &self.withheld {
+            match other_tunables(value) {
+                rest if rest.is_empty() => command.env_remove(name),
+                rest => command.env(name, rest),
+            };
+        }
+        command.envs(self.allocator.variables().iter().cloned());
+    }
+}
+
+impl Allocator {
+    /// The name or path of its malloc library.
+    fn library(&self) -> Option<&str> {
+        match &self.kind {
+            AllocatorKind::Library { library, .. } => Some(library),
+            _ => None,
+        }
+    }
+
+    fn variables(&self) -> &[Variable] {
+        match &self.kind {
+            AllocatorKind::Library { settings, .. } => settings,
+            _ => &[],
+        }
+    }
+
+    /// The installed library of the family that a trace names, with the trace's settings and none
+    /// of the user's. Text from a trace is not trusted: `path` only helps to tell the family, and
+    /// settings that could write files or abort are left out.
+    pub(crate) fn recorded(name: &str, path: &str, settings: &[Variable]) -> Option<Allocator> {
+        let file = path.rsplit('/').next().unwrap_or_default();
+        let is_its_file = |family: &Family| file.starts_with(&format!("lib{}", family.name()));
+        let family = Family::named(name).or_else(|| Family::ALL.into_iter().find(is_its_file))?;
+        // jemalloc reads the program's symbol `malloc_conf`, and then the variable.
+        let (symbol, variables): (Vec<_>, Vec<_>) = settings
+            .iter()
+            .cloned()
+            .partition(|(name, _)| name == "malloc_conf");
+        let symbol = symbol
+            .into_iter()
+            .map(|(name, value)| (name.to_uppercase(), value));
+        let settings = family.replayable(&Vec::from_iter(symbol.chain(variables)));
+        Some(Allocator::of_library(family.name(), settings))
+    }
+
+    /// The same library with these settings alone.
+    pub(crate) fn with(
+        &self,
+        identity: Identity,
+        settings: &[(&super::Setting, &str)],
+    ) -> Allocator {
+        let library = self.library().unwrap_or(identity.family.name());
+        Allocator::of_library(library, identity.family.variables(settings))
+    }
+
+    /// The same allocator, which the user's own variables do not reach.
+    pub(crate) fn isolated(&self) -> Allocator {
+        Allocator {
+            is_isolated: true,
+            ..self.clone()
+        }
+    }
+
+    fn of_library(library: &str, settings: Vec<Variable>) -> Allocator {
+        let mut name = library.to_owned();
+        for (index, (variable, value)) in settings.iter().enumerate() {
+            name += &format!("{}{variable}={value}", if index == 0 { ':' } else { ',' });
+        }
+        let library = library.to_owned();
+        Allocator {
+            name,
+            kind: AllocatorKind::Library { library, settings },
+            is_isolated: true,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::allocator::Version;
+
+    const JEMALLOC: Identity = Identity {
+        family: Family::Jemalloc,
+        version: Version(5, 3, 0),
+    };
+
+    fn variables(pairs: &[(&str, &str)]) -> Vec<Variable> {
+        Vec::from_iter(
+            pairs
+                .iter()
+                .map(|&(name, value)| (name.into(), value.into())),
+        )
+    }
+
+    fn setup(allocator: &Allocator, own: &[(&str, &str)]) -> Setup {
+        let is_jemalloc = allocator.name.starts_with("jemalloc");
+        let (identity, path) = (
+            is_jemalloc.then_some(JEMALLOC),
+            is_jemalloc.then_some("/lib/je.so"),
+        );
+        Setup::within(variables(own), allocator, identity, path)
+    }
+
+    fn parsed(allocator: &str, own: &[(&str, &str)]) -> Setup {
+        setup(&allocator.parse().unwrap(), own)
+    }
+
+    #[test]
+    fn a_row_shows_only_the_users_variables_that_reach_its_library() {
+        let own = [
+            ("MALLOC_ARENA_MAX", "1"),
+            ("MALLOC_CONF", "narenas:1"),
+            ("MALLOC_LOG", "1"),
+            ("GLIBC_TUNABLES", "glibc.pthread.rseq=0"),
+        ];
+        let label = |allocator| parsed(allocator, &own).label();
+        assert_eq!(
+            label("system"),
+            "system (with MALLOC_ARENA_MAX=1 from the environment)"
+        );
+        assert_eq!(
+            label("jemalloc"),
+            "jemalloc (with MALLOC_CONF=narenas:1 from the environment)"
+        );
+        for unchanged in ["system:MALLOC_ARENA_MAX=2", "mvff", "./mine.so"] {
+            assert_eq!(label(unchanged), unchanged);
+        }
+    }
+
+    #[test]
+    fn set_ups_are_the_same_in_any_order_or_spelling() {
+        let one = parsed("system:MALLOC_TOP_PAD_=0x10", &[("MALLOC_ARENA_MAX", "1")]);
+        let tunables = "system:GLIBC_TUNABLES=glibc.malloc.top_pad=16:glibc.malloc.arena_max=1";
+        assert!(one.is_same_as(&parsed(tunables, &[])));
+        assert!(!one.is_same_as(&parsed("system:MALLOC_TOP_PAD_=16", &[])));
+        assert!(!parsed("system", &[]).is_same_as(&parsed("jemalloc", &[])));
+        assert!(!parsed("mvff", &[]).is_same_as(&parsed("slab", &[])));
+    }
+
+    #[test]
+    fn the_line_to_deploy_is_safe_in_a_shell() {
+        let line = |allocator| parsed(allocator, &[]).shell_line();
+        let quoted = "LD_PRELOAD=/lib/je.so MALLOC_CONF='prof_prefix:$(x) y'";
+        assert_eq!(
+            line("jemalloc:MALLOC_CONF=prof_prefix:$(x) y").unwrap(),
+            quoted
+        );
+        assert_eq!((line("system"), line("mvff")), (Some(String::new()), None));
+        assert!(
+            line("./mine.so")
+                .unwrap()
+                .trim_start_matches("LD_PRELOAD=")
+                .trim_start_matches('\'')
+                .starts_with('/')
+        );
+    }
+
+    #[test]
+    fn a_recording_sets_only_what_shapes_the_heap() {
+        let settings = variables(&[
+            (
+                "MALLOC_CONF",
+                "narenas:2,prof:true,prof_prefix:/tmp/x,abort:true,thp:\x1b[0m",
+            ),
+            ("malloc_conf", "narenas:1,tcache:false"),
+            ("LD_AUDIT", "/tmp/x.so"),
+        ]);
+        let recorded = Allocator::recorded("other", "/tmp/libjemalloc.so.2", &settings).unwrap();
+        assert_eq!(recorded.name, "jemalloc:MALLOC_CONF=tcache:false,narenas:2");
+        assert!(setup(&recorded, &[]).is_same_as(&parsed(&recorded.name, &[])));
+        assert!(Allocator::recorded("/tmp/x.so", "/tmp/x.so", &[]).is_none());
+    }
+
+    #[test]
+    fn the_users_variables_do_not_reach_a_recorded_set_up() {
+        let recorded =
+            Allocator::recorded("system", "", &variables(&[("malloc_conf", "narenas:1")]));
+        let own = [
+            ("MALLOC_ARENA_MAX", "1"),
+            ("GLIBC_TUNABLES", "glibc.malloc.mxfast=0:glibc.rtld.nns=2"),
+        ];
+        let (setup, mut command) = (setup(&recorded.unwrap(), &own), Command::new("true"));
+        setup.configure(&mut command);
+        let changes = command
+            .get_envs()
+            .map(|(name, value)| (name.to_str().unwrap(), value.and_then(|it| it.to_str())));
+        assert_eq!(
+            Vec::from_iter(changes),
+            [
+                ("GLIBC_TUNABLES", Some("glibc.rtld.nns=2")),
+                ("MALLOC_ARENA_MAX", None)
+            ]
+        );
+        assert_eq!(setup.label(), "system");
+    }
+}
