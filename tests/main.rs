@@ -14,6 +14,7 @@ mod report;
 mod run;
 mod samples;
 mod shrink;
+mod sigchld;
 mod sites;
 mod stacks;
 mod support;

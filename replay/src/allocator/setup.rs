@@ -1,6 +1,10 @@
 //! An allocator as it will really run: its library, and every variable that reaches it.
 
+use std::collections::BTreeSet;
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::settings::spelling::other_tunables;
 use super::settings::{Review, Variable};
@@ -63,7 +67,7 @@ impl Setup {
             Some(identity) => Review::new(identity, &variables, named.is_none()),
             None => Review {
                 effective: variables.into_iter().collect(),
-                ineffective: Vec::new(),
+                ..Review::default()
             },
         };
         let path = found
@@ -99,6 +103,17 @@ impl Setup {
     /// A sentence on each setting that will have no effect, or not the one written.
     pub(crate) fn ineffective(&self) -> &[String] {
         &self.review.ineffective
+    }
+
+    /// Warns of its settings. A command may set one allocator up twice, but says each thing once.
+    pub(crate) fn warn(&self) {
+        static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        let mut said = SAID.lock().unwrap_or_else(PoisonError::into_inner);
+        for sentence in self.ineffective().iter().chain(&self.review.unchecked) {
+            if said.insert(sentence.clone()) {
+                tracing::warn!("{sentence}");
+            }
+        }
     }
 
     /// The variables of the user's own environment that its library reads.
@@ -154,6 +169,22 @@ impl Setup {
             };
         }
         command.envs(self.allocator.variables().iter().cloned());
+    }
+}
+
+impl Serialize for Setup {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let inherited = self
+            .inherited()
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        let mut object = serializer.serialize_struct("Setup", 5)?;
+        object.serialize_field("label", &self.label())?;
+        object.serialize_field("family", &self.identity.map(|it| it.family.to_string()))?;
+        object.serialize_field("version", &self.identity.map(Identity::version_text))?;
+        object.serialize_field("inherited", &Vec::from_iter(inherited))?;
+        object.serialize_field("ineffective", self.ineffective())?;
+        object.end()
     }
 }
 

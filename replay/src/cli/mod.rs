@@ -108,6 +108,12 @@ fn mistyped_command(error: &clap::Error) -> Option<clap::Error> {
 }
 
 fn execute(command: Command) -> Result<Status, Error> {
+    // While SIGCHLD is ignored, Linux discards how a child ended. `record` sees to that itself,
+    // because its program must inherit the signal as it was.
+    if !matches!(command, Command::Record(_)) {
+        // SAFETY: this installs no handler.
+        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    }
     match command {
         Command::Record(args) => record::execute(&args),
         Command::Run(args) => run::execute(&args),

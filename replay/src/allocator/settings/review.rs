@@ -15,6 +15,8 @@ pub(in crate::allocator) struct Review {
     pub(in crate::allocator) effective: BTreeMap<String, String>,
     /// A sentence on each setting that will have no effect, or not the one written.
     pub(in crate::allocator) ineffective: Vec<String>,
+    /// A sentence on each setting that may be newer than our table.
+    pub(in crate::allocator) unchecked: Vec<String>,
 }
 
 impl Review {
@@ -133,9 +135,9 @@ impl Review {
         } else if version > family.table().newest
             && near.is_none_or(|(_, likeness)| likeness < SLIP)
         {
-            tracing::warn!(
+            self.unchecked.push(format!(
                 "{entry} is not checked: {library} is newer than our table of its settings"
-            );
+            ));
             self.effective.insert(variable.0, variable.1);
             return None;
         } else {

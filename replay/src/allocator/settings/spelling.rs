@@ -194,12 +194,16 @@ pub(super) fn nearest(
     name: &str,
     settings: impl Iterator<Item = &'static Setting>,
 ) -> Option<(&'static Setting, f64)> {
+    // A close call goes to a setting that people commonly change.
+    let rank = |(setting, likeness): &(&Setting, f64)| {
+        likeness + if setting.useful.is_empty() { 0.0 } else { 0.05 }
+    };
     let written = stem(name);
     let likeness = |known| strsim::normalized_damerau_levenshtein(&written, &stem(known));
     settings
         .map(|setting| (setting, setting.names().map(likeness).fold(0.0, f64::max)))
         .filter(|&(_, likeness)| likeness >= 0.55)
-        .min_by(|(_, one), (_, other)| other.total_cmp(one))
+        .min_by(|one, other| rank(other).total_cmp(&rank(one)))
 }
 
 /// A name without its case and its library's prefix, which would make all names look alike.

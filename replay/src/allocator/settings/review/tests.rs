@@ -26,6 +26,7 @@ fn a_setting_that_will_not_do_what_it_says_gets_one_sentence() {
     for (library, settings, said) in [
         (GLIBC, "MALLOC_MMAP_THRESHOLD=64", "did you mean MALLOC_MMAP_THRESHOLD_=64?"),
         (GLIBC, "MALLOC_ARENA_MAX_=1", "did you mean MALLOC_ARENA_MAX=1?"),
+        (GLIBC, "MALLOC_ARENAS=1", "did you mean MALLOC_ARENA_MAX=1?"),
         (GLIBC, "MALLOC_arena_max=1", "did you mean MALLOC_ARENA_MAX=1?"),
         (GLIBC, "MALLOC_TCACHE_COUNT=0", "did you mean GLIBC_TUNABLES=glibc.malloc.tcache_count=0?"),
         (GLIBC, "MALLOC_CONF=narenas:1", "did you mean -a jemalloc:MALLOC_CONF=narenas:1?"),
