@@ -47,6 +47,19 @@ fn both_stored_forms_give_back_every_kind_of_event() {
     }
 }
 
+#[test]
+fn both_stored_forms_give_back_the_events_on_the_allocator_and_its_memory() {
+    let text = fs::read_to_string(repository("corpora/formats/version-1-memory.txt")).unwrap();
+    for sample in ["version-1-memory.evlog", "version-1-memory.txt"] {
+        assert_eq!(replay("dump", sample, &[]).stdout, text);
+        let events = &replay("run", sample, &["--json"]).json()["events"];
+        assert_eq!(
+            (&events["total"], &events["unknown"]),
+            (&json!(19), &json!(0))
+        );
+    }
+}
+
 /// The figures of the whole are those that the recorded program printed.
 #[test]
 fn rotated_pieces_read_as_one_and_the_last_also_alone() {

@@ -137,7 +137,7 @@ operators! {
 /// the loader's lock and free a message that the program has from `dlerror`. In a C program it
 /// would fail, and a failure allocates, so there it waits for the first use of an operator.
 pub(crate) fn resolve_if_linked() {
-    if crate::x86_64::has_cpp_runtime() {
+    if !crate::x86_64::weak_symbol!(__gxx_personality_v0).is_null() {
         resolve();
     }
 }

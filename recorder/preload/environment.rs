@@ -77,15 +77,17 @@ pub(crate) fn arguments() -> &'static [u8] {
     unsafe { slice::from_raw_parts(first.cast(), length - 1) }
 }
 
+/// The environment that the process began with, as `NAME=VALUE`.
+pub(crate) fn first_variables() -> impl Iterator<Item = &'static [u8]> {
+    // SAFETY: envp follows argc, argv and a null.
+    let list = unsafe { entries(__libc_stack_end.add(*__libc_stack_end + 2).cast()) };
+    // SAFETY: it holds C strings.
+    list.iter().map(|&entry| unsafe { bytes(entry) })
+}
+
 /// The segment's id and key.
 pub(crate) fn read_session() -> Option<(c_int, u64)> {
-    // SAFETY: envp follows argc, argv and a null, and holds C strings.
-    let entry = unsafe {
-        let list = entries(__libc_stack_end.add(*__libc_stack_end + 2).cast());
-        list.iter()
-            .map(|&entry| bytes(entry))
-            .find(|entry| value(entry, SESSION_VARIABLE).is_some())?
-    };
+    let entry = first_variables().find(|entry| value(entry, SESSION_VARIABLE).is_some())?;
     // SAFETY: only the thread that starts the library gets here.
     let saved = unsafe { &mut *SESSION.0.get() };
     saved[..sys::PAGE - 1]

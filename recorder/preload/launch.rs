@@ -4,6 +4,7 @@
 //! Each function has the contract of the C function that it replaces.
 
 use core::ffi::{c_char, c_int};
+use core::sync::atomic::Ordering;
 
 use crate::environment::{bytes, entries, handing_on};
 use crate::real::{self, Block, Strings};
@@ -22,12 +23,18 @@ unsafe fn exec(
     let Some(session) = Session::current() else {
         return call(environment);
     };
-    let pid = sys::getpid() as u64;
+    let pid = sys::getpid();
+    // The child of a vfork leaves its parent's memory and threads as they are.
+    if pid == session.producer.pid.load(Ordering::Relaxed) {
+        session.before_end();
+    }
+    let pid = pid as u64;
     // SAFETY: the caller gives a C string and an environment.
     let result = unsafe {
         session.write_text(kind::LAUNCH, [pid], bytes(name));
         handing_on(session, environment, call)
     };
+    session.mark_running_threads(false);
     session.write(kind::LAUNCH_FAILED, [pid]);
     result
 }

@@ -15,11 +15,17 @@
 mod cpp;
 mod early;
 mod environment;
+mod identity;
+mod large;
 mod launch;
 mod lifecycle;
+mod mallctl;
 mod malloc;
+mod objects;
+mod pause;
 mod pools;
 mod real;
+mod redirect;
 mod session;
 #[path = "../src/unwind/mod.rs"]
 mod unwind;

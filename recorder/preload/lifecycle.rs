@@ -4,9 +4,9 @@ use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering;
 
-use crate::real;
 use crate::session::Session;
 use crate::wire::{kind, sys};
+use crate::{large, real};
 
 unsafe extern "C" {
     safe fn pthread_atfork(
@@ -25,6 +25,8 @@ pub(crate) fn register_handlers() {
 
 extern "C" fn before_fork() {
     if let Some(session) = Session::current() {
+        // Once two processes share a written page, it looks like one that has only been read.
+        session.pause_for(kind::MEASURE_BLOCKS, 0, large::live_bytes());
         session.producer.before_fork(&session.local.thread);
     }
 }
@@ -53,6 +55,7 @@ extern "C" fn exiting(status: c_int, _: *mut c_void) {
     if let Some(session) = Session::current()
         && sys::getpid() == session.producer.pid.load(Ordering::Relaxed)
     {
+        session.before_end();
         session.write(kind::EXITING, [u64::from(status as u8)]);
     }
 }

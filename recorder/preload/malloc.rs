@@ -2,11 +2,12 @@
 
 use core::ffi::c_int;
 use core::ptr::null_mut;
+use core::sync::atomic::Ordering;
 
-use crate::early;
 use crate::real::{self, Block};
 use crate::session::Session;
 use crate::wire::{kind, sys};
+use crate::{early, large};
 
 pub(crate) const ENOMEM: c_int = 12;
 
@@ -25,6 +26,7 @@ fn allocation(size: usize, align: usize, zeroed: bool, call: impl FnOnce() -> Bl
 pub(crate) fn record(session: Session, block: Block, size: usize, align: usize, zeroed: bool) {
     session.local.last_block.set(block);
     let (address, size) = (block as u64, size as u64);
+    large::after_allocation(block, size);
     if align == 0 && !zeroed {
         session.write_allocation(kind::MALLOC, [address, size]);
     } else {
@@ -96,6 +98,7 @@ pub(crate) unsafe extern "C" fn free(block: Block) {
     let Some(session) = Session::current() else {
         return call();
     };
+    large::before_release(session, block);
     session.write(kind::FREE, [block as u64]);
     session.in_allocator(call);
 }
@@ -118,10 +121,16 @@ fn resize(old: Block, size: usize, call: impl FnOnce() -> Block) -> Block {
     let Some(session) = Session::current() else {
         return call();
     };
+    let old_size = large::before_release(session, old);
     if !old.is_null() {
         session.write_allocation(kind::RESIZING, [0, old as u64]);
     }
     let block = session.in_allocator(call);
+    if block.is_null() && size != 0 {
+        // The call failed, so the old block is still live.
+        large::after_allocation(old, old_size);
+    }
+    large::after_allocation(block, size as u64);
     let fields = [0, old as u64, block as u64, size as u64, 0];
     if old.is_null() {
         session.write_allocation(kind::REALLOC, fields);
@@ -157,4 +166,42 @@ unsafe extern "C" fn reallocarray(old: Block, count: usize, size: usize) -> Bloc
             null_mut()
         }),
     }
+}
+
+/// Some programs call this for every block, so it is only counted, in the thread's slot.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn malloc_usable_size(block: Block) -> usize {
+    if let Some(session) = Session::current() {
+        let after_taking_a_ring = || {
+            session.write(kind::NOTHING, []);
+            session.slot()
+        };
+        if let Some(slot) = session.slot().or_else(after_taking_a_ring) {
+            let calls = &slot.usable_size_calls;
+            calls.store(
+                calls.load(Ordering::Relaxed).wrapping_add(1),
+                Ordering::Relaxed,
+            );
+        }
+    }
+    // SAFETY: the caller gives a live block or null.
+    unsafe { real::malloc_usable_size(block) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mallopt(parameter: c_int, value: c_int) -> c_int {
+    if let Some(session) = Session::current() {
+        session.write(kind::MALLOPT, [parameter as u64, value as u64]);
+    }
+    // SAFETY: these are the caller's arguments.
+    unsafe { real::mallopt(parameter, value) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn malloc_trim(pad: usize) -> c_int {
+    if let Some(session) = Session::current() {
+        session.write(kind::MALLOC_TRIM, [pad as u64]);
+    }
+    // SAFETY: this is the caller's argument.
+    unsafe { real::malloc_trim(pad) }
 }

@@ -27,10 +27,10 @@ unsafe extern "C" fn heapreplay_event_v1(
                 session.write_text(kind::LABEL, [pool], name());
             }
         }
-        2 => session.write(kind::POOL_DESTROY, [pool]),
-        3 => session.write(kind::POOL_RESET, [pool]),
+        2 => _ = session.write(kind::POOL_DESTROY, [pool]),
+        3 => _ = session.write(kind::POOL_RESET, [pool]),
         4 => session.write_allocation(kind::ALLOC, [pool, pointer as u64, size, align, 0]),
-        5 => session.write(kind::POOL_FREE, [pool, pointer as u64, size]),
+        5 => _ = session.write(kind::POOL_FREE, [pool, pointer as u64, size]),
         6 => session.write_text(kind::MARK, [], name()),
         _ => {}
     }

@@ -2,9 +2,9 @@
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicPtr, Ordering};
+use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
-use crate::early;
+use crate::{early, environment, objects};
 
 pub(crate) type Block = *mut c_void;
 pub(crate) type Strings = *const *const c_char;
@@ -18,11 +18,8 @@ unsafe extern "C" {
         symbol: &mut Option<&Symbol>,
         flags: c_int,
     ) -> c_int;
+    safe fn getauxval(kind: u64) -> u64;
     safe fn dlerror() -> *const c_char;
-    fn dl_iterate_phdr(
-        visit: extern "C" fn(&Object, usize, &mut Search) -> c_int,
-        search: &mut Search,
-    ) -> c_int;
 }
 
 fn find(handle: *mut c_void, name: &CStr) -> *mut c_void {
@@ -38,26 +35,35 @@ pub(crate) fn next(name: &CStr) -> *mut c_void {
     find(usize::MAX as *mut c_void, name)
 }
 
-/// Whether the program defines this function itself, so that calls never reach ours.
-pub(crate) fn is_hidden(name: &CStr) -> bool {
-    const RTLD_DL_SYMENT: c_int = 1;
-    let first = find(null_mut(), name);
-    if file_of(first) == file_of(is_hidden as *const c_void) {
-        return false;
-    }
+/// The program's own definition of `malloc`, if it has one. Its calls then never reach ours.
+pub(crate) fn linked_in_malloc() -> Option<*mut c_void> {
+    let first = find(null_mut(), c"malloc");
     // A program built without -fPIE has an address even for a function that it only refers to.
-    let mut symbol = None;
-    // SAFETY: the call fills in a `Dl_info`, which is four words, and the symbol.
-    unsafe { dladdr1(first, &mut [0; 4], &mut symbol, RTLD_DL_SYMENT) };
-    symbol.is_some_and(|symbol| symbol.section != 0)
+    let is_defined = || symbol_at(first).is_some_and(|symbol| symbol.section != 0);
+    (file_of(first) != file_of(find as *const c_void) && is_defined()).then_some(first)
+}
+
+/// The `malloc` that serves the program in the end.
+pub(crate) fn programs_malloc() -> *mut c_void {
+    linked_in_malloc().unwrap_or(malloc::ADDRESS.load(Ordering::Relaxed))
 }
 
 /// The start of `Elf64_Sym`.
 #[repr(C)]
-struct Symbol {
+pub(crate) struct Symbol {
     name: u32,
     kind_and_visibility: u16,
     section: u16,
+    pub(crate) value: AtomicUsize,
+}
+
+/// The entry for `address` in its file's table of dynamic symbols.
+pub(crate) fn symbol_at(address: *mut c_void) -> Option<&'static Symbol> {
+    const RTLD_DL_SYMENT: c_int = 1;
+    let mut symbol = None;
+    // SAFETY: the call fills in a `Dl_info`, which is four words, and the symbol.
+    unsafe { dladdr1(address, &mut [0; 4], &mut symbol, RTLD_DL_SYMENT) };
+    symbol
 }
 
 /// The definition in a library that is already loaded, perhaps privately, or null.
@@ -72,56 +78,33 @@ pub(crate) fn in_library(library: &CStr, name: &CStr) -> *mut c_void {
     }
 }
 
-/// The start of `dl_phdr_info`.
-#[repr(C)]
-struct Object {
-    bias: usize,
-    name: *const c_char,
-    headers: *const ProgramHeader,
-    count: u16,
-}
-
-#[repr(C)]
-struct ProgramHeader {
-    kind: u32,
-    flags: u32,
-    offset: usize,
-    address: usize,
-    physical_address: usize,
-    file_size: usize,
-    size: usize,
-    align: usize,
-}
-
-#[repr(C)]
-struct Search {
-    address: usize,
-    found: usize,
-}
-
 /// A number that is the same for two addresses just if one file holds both.
 /// Unlike `dladdr` it reads no symbol table.
 pub(crate) fn file_of(address: *const c_void) -> usize {
-    extern "C" fn visit(object: &Object, _: usize, search: &mut Search) -> c_int {
-        const PT_LOAD: u32 = 1;
-        // SAFETY: the loader describes an array that it keeps mapped.
-        let headers = unsafe { core::slice::from_raw_parts(object.headers, object.count.into()) };
-        let offset = search.address.wrapping_sub(object.bias);
-        let holds = |part: &ProgramHeader| {
-            part.kind == PT_LOAD && offset.wrapping_sub(part.address) < part.size
-        };
-        if headers.iter().any(holds) {
-            search.found = object.headers.addr();
+    let mut found = 0;
+    objects::for_each(|object| {
+        if object.holds(address.addr()) {
+            found = object.identity();
         }
-        (search.found != 0).into()
+    });
+    found
+}
+
+/// The path by which the file that holds `address` was loaded. It must be one that stays loaded.
+pub(crate) fn path_of(address: *const c_void) -> &'static [u8] {
+    const AT_EXECFN: u64 = 31;
+    let mut path: &[u8] = b"";
+    objects::for_each(|object| {
+        if object.holds(address.addr()) {
+            // SAFETY: the loader keeps the name for as long as the file is loaded.
+            path = unsafe { environment::bytes(object.name) };
+        }
+    });
+    match path {
+        // SAFETY: the kernel puts the program's path on the first stack.
+        b"" => unsafe { environment::bytes(getauxval(AT_EXECFN) as _) },
+        _ => path,
     }
-    let mut search = Search {
-        address: address.addr(),
-        found: 0,
-    };
-    // SAFETY: the callback has the signature that the loader expects.
-    unsafe { dl_iterate_phdr(visit, &mut search) };
-    search.found
 }
 
 /// Turns a literal into a C string.
@@ -187,6 +170,12 @@ functions! { ALLOCATOR:
     fn pvalloc(size: usize) -> Block = no_block;
 }
 
+functions! { CONTROLS:
+    fn malloc_usable_size(block: Block) -> usize = no_block;
+    fn mallopt(parameter: c_int, value: c_int) -> c_int = no_block;
+    fn malloc_trim(pad: usize) -> c_int = no_block;
+}
+
 functions! { PROCESS:
     fn fork() -> c_int = missing;
     fn _exit(status: c_int) -> c_int = missing;
@@ -204,7 +193,7 @@ functions! { PROCESS:
 
 /// Finds the real functions. Returns whether the allocator is wholly the C library's.
 pub(crate) fn resolve() -> bool {
-    for (name, address) in ALLOCATOR.iter().chain(PROCESS) {
+    for (name, address) in ALLOCATOR.iter().chain(CONTROLS).chain(PROCESS) {
         let found = next(name);
         if !found.is_null() {
             address.store(found, Ordering::Relaxed);

@@ -7,7 +7,7 @@ use crate::wire::producer::{Producer, Thread};
 use crate::wire::segment::Segment;
 use crate::wire::sys;
 use crate::x86_64::local;
-use crate::{cpp, environment, lifecycle, real};
+use crate::{cpp, environment, identity, lifecycle, real};
 
 /// What each thread keeps. It starts as all zeros.
 pub(crate) struct Local {
@@ -17,6 +17,8 @@ pub(crate) struct Local {
     pub(crate) last_fork: Cell<u64>,
     /// The last block that this thread was given by a recorded call.
     pub(crate) last_block: Cell<real::Block>,
+    /// How many times this thread has paused for the collector.
+    pub(crate) pauses: Cell<u32>,
     pub(crate) thread: Thread,
 }
 
@@ -56,9 +58,10 @@ impl Session {
         (!local.inside.get()).then_some(Session { producer, local })
     }
 
+    /// Returns the record's ticket, or 0 if it was not written.
     #[inline(always)]
-    pub(crate) fn write<const N: usize>(self, kind: u8, fields: [u64; N]) {
-        self.producer.write(&self.local.thread, kind, fields);
+    pub(crate) fn write<const N: usize>(self, kind: u8, fields: [u64; N]) -> u64 {
+        self.producer.write(&self.local.thread, kind, fields)
     }
 
     /// Writes a call that makes a block or begins to resize one.
@@ -73,6 +76,18 @@ impl Session {
             .write_text(&self.local.thread, kind, fields, text);
     }
 
+    /// Writes `texts` as one text, with a NUL after each.
+    pub(crate) fn write_texts<'a, const N: usize>(
+        self,
+        kind: u8,
+        fields: [u64; N],
+        texts: impl Iterator<Item = &'a [u8]> + Clone,
+    ) {
+        let bytes = texts.flat_map(|text| text.iter().copied().chain([0]));
+        self.producer
+            .write_bytes(&self.local.thread, kind, fields, bytes);
+    }
+
     /// Makes a call to the real allocator, leaving out any calls that it makes to itself.
     #[inline(always)]
     pub(crate) fn in_allocator<T>(self, call: impl FnOnce() -> T) -> T {
@@ -84,7 +99,7 @@ impl Session {
 }
 
 /// Does work of our own that may allocate.
-pub(crate) fn unrecorded(work: fn()) {
+pub(crate) fn unrecorded(work: impl FnOnce()) {
     let was_inside = local().inside.replace(true);
     sys::keeping_errno(work);
     local().inside.set(was_inside);
@@ -120,7 +135,7 @@ fn join() -> Option<Producer> {
     // SAFETY: the key shows that it is a `Segment`, and it is never detached.
     let segment = unsafe { &*address.cast::<Segment>() };
     sys::keep_out_of_core_dumps(segment);
-    let own_malloc = real::is_hidden(c"malloc");
+    let own_malloc = real::linked_in_malloc().is_some();
     // SAFETY: as above.
     unsafe {
         Producer::join(
@@ -138,8 +153,9 @@ fn join() -> Option<Producer> {
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn construct() {
         // Not part of `start`, which may be running under the locks that this takes.
-        if Session::current().is_some() {
+        if let Some(session) = Session::current() {
             unrecorded(lifecycle::register_handlers);
+            unrecorded(|| identity::report(session));
         }
         unrecorded(cpp::resolve_if_linked);
     }

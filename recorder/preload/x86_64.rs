@@ -36,20 +36,25 @@ pub(crate) fn local() -> &'static Local {
     }
 }
 
-/// Whether the loader found a C++ library when the program started.
-pub(crate) fn has_cpp_runtime() -> bool {
-    let address: usize;
-    // SAFETY: this reads the symbol's entry in the global offset table.
-    unsafe {
-        asm!(
-            ".weak __gxx_personality_v0",
-            "mov {}, [rip + __gxx_personality_v0@GOTPCREL]",
-            out(reg) address,
-            options(nostack, pure, nomem),
-        );
-    }
-    address != 0
+/// The address of a symbol that the loader found when the program started, or null. Unlike a
+/// `dlsym` that fails, it allocates nothing.
+macro_rules! weak_symbol {
+    ($name:ident) => {{
+        let address: *mut core::ffi::c_void;
+        #[allow(unused_unsafe, reason = "some callers are in an unsafe block already")]
+        // SAFETY: this reads the symbol's entry in the global offset table.
+        unsafe {
+            core::arch::asm!(
+                concat!(".weak ", stringify!($name)),
+                concat!("mov {}, [rip + ", stringify!($name), "@GOTPCREL]"),
+                out(reg) address,
+                options(nostack, pure, nomem),
+            );
+        }
+        address
+    }};
 }
+pub(crate) use weak_symbol;
 
 /// Defines `name(path, ...)` to call `target(path, list)`. The arguments that came in registers
 /// are put in place of the return address, just below those that came on the stack.

@@ -9,8 +9,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use heapreplay_format::Event;
 use heapreplay_recorder::RecordedGlobal;
-use log::{Log, MARKED, OTHER, assert_destructors_ran_on_their_threads, build, numbers, record};
+use log::{
+    Log, MARKED, MIB, OTHER, assert_destructors_ran_on_their_threads, build, numbers, record,
+};
 
 use crate::support::{Ran, Scratch};
 
@@ -97,6 +100,10 @@ fn every_new_and_delete_is_one_event_whether_or_not_it_calls_malloc() {
 fn the_first_new_leaves_the_loaders_error_for_the_program() {
     let (_, log) = record(&build("operators.cc"), "fails_to_load", &[]);
     assert_eq!(log.frees(MARKED).len(), 1);
+    assert_eq!(
+        log.lines("module-load"),
+        [r#"module-load path="libstdc++.so.6""#]
+    );
 }
 
 #[test]
@@ -126,6 +133,75 @@ fn the_order_holds_over_every_allocator() {
         );
         assert_eq!(log.allocs(MARKED).len(), numbers(&ran.stdout)[0]);
         assert_eq!(log.frees(2 * OTHER).len(), 1);
+    }
+}
+
+#[test]
+fn each_allocator_is_named_with_its_own_settings_and_its_memory_is_told_from_the_programs() {
+    let scratch = build("memory.c");
+    let settings = [
+        ("system", "MALLOC_ARENA_MAX", "2"),
+        ("jemalloc", "MALLOC_CONF", "narenas:2"),
+        ("mimalloc", "MIMALLOC_EAGER_COMMIT", "1"),
+        ("tcmalloc", "TCMALLOC_RELEASE_RATE", "2"),
+    ];
+    for (library, (name, variable, value)) in ALLOCATORS.into_iter().zip(settings) {
+        let mut variables = Vec::from(settings.map(|(_, variable, value)| (variable, value)));
+        variables.push(("LD_PRELOAD", library));
+        let (_, log) = record(&scratch, "beside_own_mappings", &variables);
+        let allocator = log.events().find_map(|event| match event {
+            Event::Allocator {
+                name,
+                version,
+                path,
+            } => Some([name, version, path].map(ToString::to_string)),
+            _ => None,
+        });
+        let [logged_name, version, path] = allocator.unwrap();
+        assert_eq!(logged_name, name);
+        assert!(
+            version.contains('.') && version.split('.').all(|part| part.parse::<u8>().is_ok()),
+            "{version}"
+        );
+        assert!(path.ends_with(library), "{path}");
+        assert_eq!(
+            log.lines("allocator-setting"),
+            [format!(
+                "allocator-setting name={variable:?} value={value:?}"
+            )]
+        );
+        let (_, other, peak) = log.last_memory();
+        assert_eq!(other / MIB, 16, "{name}");
+        assert!((59 * MIB..70 * MIB).contains(&peak), "{name}: {peak}");
+        assert_eq!(log.count("module-load"), 0, "the program has no C++");
+    }
+}
+
+#[test]
+fn jemallocs_controls_are_logged_however_the_program_reaches_them() {
+    let scratch = Scratch::new();
+    for binding in ["-Wl,-z,now", "-Wl,-z,lazy"] {
+        let flags = ["-DWITH_MALLOC_CONF", "-rdynamic", binding];
+        scratch.compile("record/memory.c", "app", &flags);
+        let (ran, log) = record(
+            &scratch,
+            "probe_for_jemalloc",
+            &[("LD_PRELOAD", ALLOCATORS[1])],
+        );
+        assert_eq!(ran.stdout, "1 1 1\n");
+        assert_eq!(
+            log.lines("mallctl"),
+            [
+                r#"mallctl name="background_thread" value=1 width=1"#,
+                r#"mallctl name="arena.0.dirty_decay_ms" value=-1 width=8"#,
+                r#"mallctl name="arena.4096.purge""#,
+                r#"mallctl name="thread.tcache.flush""#,
+            ]
+        );
+        assert_eq!(
+            log.lines("allocator-setting"),
+            [r#"allocator-setting name="malloc_conf" value="narenas:1""#]
+        );
     }
 }
 

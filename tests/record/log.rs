@@ -10,6 +10,7 @@ use crate::support::{Ran, Scratch};
 /// The sizes by which the programs mark their blocks.
 pub(crate) const MARKED: u64 = 1001;
 pub(crate) const OTHER: u64 = 2003;
+pub(crate) const MIB: u64 = 1 << 20;
 
 /// A scratch folder in which `source` has been built as `app`.
 pub(crate) fn build(source: &str) -> Scratch {
@@ -67,6 +68,21 @@ impl Log {
 
     pub(crate) fn count(&self, name: &str) -> usize {
         self.events().filter(|event| event.name() == name).count()
+    }
+
+    /// The events of one kind, in the text form.
+    pub(crate) fn lines(&self, name: &str) -> Vec<String> {
+        let named = self.events().filter(|event| event.name() == name);
+        named.map(Event::to_string).collect()
+    }
+
+    /// The resident bytes of the heap and of the rest at the end, and the heap's peak.
+    pub(crate) fn last_memory(&self) -> (u64, u64, u64) {
+        self.events().fold((0, 0, 0), |last, event| match *event {
+            Event::Resident { heap, other, .. } => (heap, other, last.2),
+            Event::Usage { peak_heap, .. } => (last.0, last.1, peak_heap),
+            _ => last,
+        })
     }
 
     pub(crate) fn is_incomplete(&self) -> bool {
@@ -158,6 +174,20 @@ fn check(records: &[Record]) -> Vec<(Record, u64)> {
             Event::Realloc {
                 old, address, size, ..
             } if !address.is_null() || size == 0 => (old, (address, size)),
+            Event::Touch {
+                address,
+                offset,
+                size,
+            } => {
+                let block = heaps
+                    .get(&record.process)
+                    .and_then(|heap| heap.get(&address));
+                assert!(
+                    block >= Some(&(offset + size)),
+                    "outside any block: {record:?}"
+                );
+                continue;
+            }
             _ => continue,
         };
         let heap = heaps.entry(record.process).or_default();

@@ -4,6 +4,7 @@ mod calls;
 mod endings;
 mod files;
 mod log;
+mod memory;
 mod processes;
 mod threads;
 

@@ -34,7 +34,8 @@ fn a_thousand_threads_at_once_are_all_there_and_none_is_ours() {
     assert_eq!(log.allocs(MARKED).len(), 1000);
     assert_eq!(
         (log.count("thread-start"), log.count("thread-end")),
-        (1001, 1001)
+        (1001, 1000),
+        "the first thread lasts as long as the process"
     );
 }
 

@@ -15,6 +15,9 @@ use crate::{Event, LiveState, Record};
 /// Room in a piece for its last record, the frames and what compression may add.
 const PIECE_SLACK: u64 = 256;
 const MIN_PIECE_BYTES: u64 = 4096;
+/// A piece holds at least one record for this many in its opening state. That state can compress
+/// to almost nothing, so a limit on bytes alone would have it written again and again.
+const OPENING_RECORDS_PER_RECORD: u64 = 4;
 const MAX_WARNINGS: usize = 16;
 
 /// A recording on disk. It is locked while it is written, and can be read meanwhile.
@@ -35,7 +38,7 @@ impl LogFile {
     ///
     /// If another recording is being written there, this one adds its pid to the name: see
     /// [`path`](LogFile::path). A piece is at most `max_size` bytes, or 4 KiB, or twice the live
-    /// state that it opens with, whichever is most.
+    /// state that it opens with, or a quarter as many records as that, whichever is most.
     pub fn create(path: impl AsRef<Path>, max_size: Option<u64>) -> io::Result<LogFile> {
         let (path, first) = open_locked(path.as_ref())?;
         if first.metadata()?.is_file() {
@@ -118,6 +121,8 @@ struct Rotation {
     max_size: u64,
     /// The size that the present piece may reach.
     limit: u64,
+    /// How many more records the present piece takes, whatever its size.
+    records_owed: u64,
     processes: BTreeMap<u32, Process>,
     /// The notes and `Incomplete` events that cast doubt on the recording. Each later piece repeats
     /// them.
@@ -142,6 +147,7 @@ impl Rotation {
             },
             max_size,
             limit: max_size,
+            records_owed: 0,
             processes: BTreeMap::new(),
             warnings: Vec::new(),
             micros: 0,
@@ -151,7 +157,8 @@ impl Rotation {
     /// Whether to start a new piece. A block's size is known only once it is compressed, so this
     /// flushes whenever the block might pass the limit, until the piece is nearly full.
     fn is_due(&self, writer: &mut Writer<File>) -> io::Result<bool> {
-        if writer.bytes_written() + writer.pending_bytes() as u64 + PIECE_SLACK < self.limit {
+        let size = writer.bytes_written() + writer.pending_bytes() as u64;
+        if self.records_owed > 0 || size + PIECE_SLACK < self.limit {
             return Ok(false);
         }
         writer.flush()?;
@@ -159,7 +166,8 @@ impl Rotation {
     }
 
     fn apply(&mut self, record: &Record) {
-        self.micros = record.micros;
+        self.micros = self.micros.max(record.micros);
+        self.records_owed = self.records_owed.saturating_sub(1);
         match &record.event {
             Event::ProcessStart { parent, forked, .. } => {
                 let source = parent.filter(|_| *forked);
@@ -235,14 +243,15 @@ impl Rotation {
         Ok(())
     }
 
-    fn write_opening(&self, file: File, first: &File) -> io::Result<Writer<File>> {
+    fn write_opening(&mut self, file: File, first: &File) -> io::Result<Writer<File>> {
         file.set_permissions(first.metadata()?.permissions())?;
         let mut writer = Writer::with_header(file, self.header)?;
         writer.kind = BlockKind::Opening;
-        let micros = self.micros;
+        let (micros, mut records) = (self.micros, 0);
         for (&process, Process { start, state }) in &self.processes {
             let start = start.clone().map(Record::from);
             for record in start.into_iter().chain(state.snapshot()) {
+                records += 1;
                 writer.write(&Record {
                     process,
                     micros,
@@ -257,6 +266,7 @@ impl Rotation {
             })?;
         }
         writer.flush()?;
+        self.records_owed = records / OPENING_RECORDS_PER_RECORD;
         writer.kind = BlockKind::Records;
         Ok(writer)
     }

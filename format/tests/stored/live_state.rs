@@ -125,3 +125,42 @@ fn a_reset_ends_the_reservations_in_its_pool() {
     ));
     assert_lines(state.snapshot(), objects);
 }
+
+#[test]
+fn the_allocator_its_controls_and_the_touches_of_live_blocks_come_back() {
+    let state = state_after(
+        "touch-tracking min_size=100
+        machine cores=8
+        allocator name=jemalloc
+        allocator-setting name=MALLOC_CONF value=narenas:1
+        machine cores=2
+        mallopt parameter=-8 value=4
+        mallopt parameter=-8 value=2
+        malloc-trim
+        mallctl name=background_thread value=1 width=1
+        mallctl name=arena.0.purge
+        alloc address=0x1000 size=500
+        touch address=0x1000 offset=10 size=10
+        touch address=0x1000 offset=20 size=5
+        touch address=0x1000 offset=290 size=20
+        touch address=0x1000 offset=400 size=1
+        realloc old=0x1000 address=0x2000 size=300
+        alloc address=0x3000 size=500
+        touch address=0x3000 size=500
+        free address=0x3000
+        touch address=0x3000 size=500
+        alloc address=0x3000 size=200
+        resident heap=1",
+    );
+    let expected = "touch-tracking min_size=100
+        allocator name=jemalloc
+        allocator-setting name=MALLOC_CONF value=narenas:1
+        machine cores=2
+        mallopt parameter=-8 value=2
+        mallctl name=background_thread value=1 width=1
+        live address=0x2000 size=300
+        touch address=0x2000 offset=10 size=15
+        touch address=0x2000 offset=290 size=10
+        live address=0x3000 size=200";
+    assert_lines(state.forked().snapshot(), expected);
+}

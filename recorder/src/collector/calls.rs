@@ -7,6 +7,7 @@ use heapreplay_format::{Address, Event};
 
 use super::interner::Interner;
 use super::lane::Lane;
+use super::memory::Memory;
 use super::output::Output;
 use super::ring_reader::Raw;
 use crate::wire::kind;
@@ -41,6 +42,7 @@ pub(super) struct Awaited;
 /// Where a record is being written.
 pub(super) struct Place<'a, 'ring, 'output> {
     pub(super) output: &'a mut Output<'output>,
+    pub(super) memory: &'a mut Memory,
     pub(super) lanes: &'a [Lane<'ring>],
     pub(super) process: u32,
     /// Whether to wait for a realloc's result.
@@ -260,6 +262,7 @@ impl Calls {
 
 impl Place<'_, '_, '_> {
     fn write(&mut self, thread: u32, call: Event) {
-        self.output.write_call(self.process, thread, call);
+        self.memory
+            .write_call(self.process, thread, call, self.output);
     }
 }

@@ -74,6 +74,13 @@ impl Raw<'_> {
             .collect()
     }
 
+    /// The items of the list that starts at a field.
+    pub(super) fn list(&self, index: u64) -> Vec<Vec<u8>> {
+        let bytes = self.bytes(index);
+        let items = bytes.strip_suffix(b"\0").unwrap_or(&bytes);
+        items.split(|&byte| byte == 0).map(Vec::from).collect()
+    }
+
     pub(crate) fn text(&self, index: u64) -> Text {
         self.bytes(index).as_slice().into()
     }
@@ -92,6 +99,16 @@ pub(super) fn event(raw: Raw<'_>, stack: u32) -> Option<Event> {
         kind::POOL_RESET => PoolReset { pool },
         kind::LABEL => Label { address: raw.address(0), text: raw.text(1) },
         kind::MARK => Mark { text: raw.text(0) },
+        kind::LIBRARY => {
+            let (address, bias, build_id) = Default::default();
+            ModuleLoad { address, size: 0, bias, build_id, path: raw.text(0) }
+        }
+        kind::MALLOPT => Mallopt { parameter: raw.field(0) as i64, value: raw.field(1) as i64 },
+        kind::MALLOC_TRIM => MallocTrim { pad: raw.field(0) },
+        kind::MALLCTL => {
+            let name = raw.list(2).join(&b'.').as_slice().into();
+            Mallctl { name, value: raw.field(0) as i64, width: raw.field(1) }
+        }
         ARENA_CREATE =>
             ArenaCreate { arena, size: raw.field(1), grain: raw.field(2), class: raw.text(3) },
         ARENA_DESTROY => ArenaDestroy { arena },

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use heapreplay_format::{Event, Text};
 
 use super::blind_spots::{BlindSpots, Launch, Pid, exists, report_running};
-use super::calls::Calls;
+use super::image::Inheritance;
 use super::output::Output;
 use super::ring_reader::Raw;
 use crate::wire::kind;
@@ -28,6 +28,8 @@ struct Member {
     /// Whether all that it has published is written.
     drained: bool,
     has_threads: bool,
+    /// The time in the log at which it was last seen with a thread, or first without one.
+    micros: u64,
     status: Option<u32>,
     exec: Option<Launch>,
     /// The round in which it was found to have exited, and when.
@@ -51,7 +53,7 @@ pub(crate) struct Family {
     /// Images that have joined but not started, with the round of joining and the pid if known.
     waiting: BTreeMap<ImageId, (u64, Option<Pid>)>,
     unborn: Vec<Unborn>,
-    born: HashMap<ImageId, Calls>,
+    born: HashMap<ImageId, Inheritance>,
     signals: HashMap<Pid, u32>,
     /// The command that we ran.
     pub(crate) root: Option<Pid>,
@@ -71,8 +73,11 @@ impl Family {
         self.members.contains_key(&id) || self.waiting.contains_key(&id)
     }
 
-    pub(super) fn update(&mut self, id: ImageId, drained: bool, has_threads: bool) {
+    pub(super) fn update(&mut self, id: ImageId, drained: bool, has_threads: bool, micros: u64) {
         if let Some(member) = self.members.get_mut(&id) {
+            if member.has_threads || !member.drained {
+                member.micros = micros;
+            }
             (member.drained, member.has_threads) = (drained, has_threads);
             member.gone.take_if(|_| has_threads);
         } else if drained && !has_threads {
@@ -87,9 +92,9 @@ impl Family {
         id: ImageId,
         raw: Raw<'_>,
         output: &mut Output<'_>,
-    ) -> Option<(u32, Calls)> {
-        if let Some(calls) = self.born.remove(&id) {
-            return Some((self.members.get(&id)?.process, calls));
+    ) -> Option<(u32, Option<Inheritance>)> {
+        if let Some(inheritance) = self.born.remove(&id) {
+            return Some((self.members.get(&id)?.process, Some(inheritance)));
         }
         let pid = raw.field(0) as Pid;
         let is_new = self.waiting.get_mut(&id)?.1.replace(pid).is_none();
@@ -114,7 +119,7 @@ impl Family {
                 process
             }
         };
-        Some((process, Calls::default()))
+        Some((process, None))
     }
 
     fn start_program(
@@ -193,6 +198,7 @@ impl Family {
             command,
             drained: false,
             has_threads: true,
+            micros: output.micros(),
             status: None,
             exec: None,
             gone: None,
@@ -221,7 +227,7 @@ impl Family {
         parent: ImageId,
         place: u64,
         exact: bool,
-        calls: Calls,
+        mut inheritance: Inheritance,
         output: &mut Output<'_>,
     ) {
         let Some(index) = self
@@ -244,7 +250,8 @@ impl Family {
             command,
             output,
         );
-        self.born.insert(child, calls);
+        inheritance.memory.begin(process, pid, output);
+        self.born.insert(child, inheritance);
         if !exact {
             note_inexact_fork(process, output);
         }
@@ -301,14 +308,16 @@ impl Family {
         let mut over = Vec::new();
         for (&id, member) in &mut self.members {
             let is_root = self.root == Some(member.pid);
+            let awaits_status = is_root && self.root_ending.is_none();
             if member.has_threads
                 || !member.drained
-                || is_root
+                || awaits_status
                 || self.unborn.iter().any(|child| child.parent == id)
             {
                 continue;
             }
-            let exited = member.status.is_some();
+            let exited =
+                is_root || member.status.is_some() || self.signals.contains_key(&member.pid);
             match member.gone {
                 Some((round, at))
                     if round + 1 < settled && (exited || now - at >= REPORT_DELAY) =>
@@ -343,9 +352,9 @@ impl Family {
         };
         let exec = member.exec.is_some();
         self.blind_spots.never_joined(member.exec);
-        output.write(
+        output.write_at(
+            member.micros,
             member.process,
-            0,
             Event::ProcessEnd {
                 status,
                 signal,

@@ -11,6 +11,7 @@ use super::calls::{Calls, Place};
 use super::decode;
 use super::family::{Family, ImageId};
 use super::lane::Lane;
+use super::memory::{Host, Memory, Subject};
 use super::output::Output;
 use super::plain;
 use super::ring_reader::{Damaged, Raw};
@@ -40,6 +41,14 @@ pub(super) struct Progress {
     /// The program is writing fast enough that there should be no pause.
     pub(super) busy: bool,
     pub(super) held: bool,
+    /// How many threads paused to have memory measured.
+    pub(super) pauses: u32,
+}
+
+/// What a forked child starts with.
+pub(super) struct Inheritance {
+    calls: Calls,
+    pub(super) memory: Memory,
 }
 
 pub(super) struct Image<'a> {
@@ -49,6 +58,8 @@ pub(super) struct Image<'a> {
     pub(super) lanes: Vec<Lane<'a>>,
     threads: u32,
     calls: Calls,
+    pub(super) memory: Memory,
+    pauses: u32,
     /// Records below this ticket can be written.
     horizon: u64,
     /// No record from this ticket on has been written.
@@ -58,13 +69,15 @@ pub(super) struct Image<'a> {
 }
 
 impl<'a> Image<'a> {
-    pub(super) fn new(id: ImageId) -> Image<'a> {
+    pub(super) fn new(id: ImageId, host: Option<Host>) -> Image<'a> {
         Image {
             id,
             process: None,
             lanes: Vec::new(),
             threads: 0,
             calls: Calls::default(),
+            memory: Memory::new(host),
+            pauses: 0,
             horizon: 0,
             reached: 0,
             held: None,
@@ -85,8 +98,9 @@ impl<'a> Image<'a> {
         output: &mut Output<'_>,
     ) -> Result<Progress, Damaged> {
         let mut progress = Progress::default();
+        let had_lanes = !self.lanes.is_empty();
+        self.notice_ended_threads();
         for index in 0..self.lanes.len() {
-            self.lanes[index].check_for_end();
             progress.busy |= self.lanes[index].reader.refresh()?;
             self.end_thread_if_spent(index, output);
         }
@@ -99,13 +113,37 @@ impl<'a> Image<'a> {
         self.lanes.retain(|lane| {
             progress.read |= lane.release();
             if lane.is_spent() {
+                self.memory.count_ended_thread(lane);
                 lane.recycle();
             }
             !lane.is_spent()
         });
         let drained = self.lanes.iter().all(|lane| lane.reader.is_empty());
-        family.update(self.id, drained, self.lanes.iter().any(|lane| !lane.ended));
+        let has_threads = self.lanes.iter().any(|lane| !lane.ended);
+        family.update(self.id, drained, has_threads, output.micros());
+        if had_lanes && self.lanes.is_empty() {
+            self.memory.end(&self.lanes, output);
+        }
+        progress.pauses = std::mem::take(&mut self.pauses);
         Ok(progress)
+    }
+
+    /// Finds the threads that have ended, and whether each did so by itself or with the process.
+    fn notice_ended_threads(&mut self) {
+        let is_news = |lane: &Lane<'_>| !lane.ended && !lane.is_running();
+        let ended: Vec<_> = (0..self.lanes.len())
+            .filter(|&index| is_news(&self.lanes[index]))
+            .collect();
+        if ended.is_empty() {
+            return;
+        }
+        // A process that exits or execs marks its running threads. One that is killed cannot.
+        let is_killed =
+            !self.lanes.iter().any(Lane::was_running_at_end) && self.memory.is_dying(&self.lanes);
+        for index in ended {
+            let lane = &mut self.lanes[index];
+            (lane.ended, lane.ended_with_process) = (true, is_killed || lane.was_running_at_end());
+        }
     }
 
     fn merge_around_forks(
@@ -122,13 +160,11 @@ impl<'a> Image<'a> {
             if self.process.is_none() {
                 return Ok(());
             }
-            family.fork(
-                self.id,
-                place,
-                self.reached <= place,
-                self.calls.forked(),
-                output,
-            );
+            let inheritance = Inheritance {
+                calls: self.calls.forked(),
+                memory: self.memory.forked(),
+            };
+            family.fork(self.id, place, self.reached <= place, inheritance, output);
         }
         self.merge(self.horizon, family, output)
     }
@@ -186,6 +222,7 @@ impl<'a> Image<'a> {
             bound,
             place,
             lane.stacks.current(),
+            &mut self.memory,
             output,
         )
     }
@@ -206,6 +243,7 @@ impl<'a> Image<'a> {
         if raw.kind() <= kind::REALLOC {
             let mut place = Place {
                 output,
+                memory: &mut self.memory,
                 lanes: &self.lanes,
                 process,
                 patient: true,
@@ -221,7 +259,7 @@ impl<'a> Image<'a> {
             self.calls
                 .interner
                 .receive(&mut self.lanes[index].stacks, raw, emit);
-        } else if let Some(event) = self.interpret(index, raw, family)? {
+        } else if let Some(event) = self.interpret(index, raw, family, output)? {
             output.write(process, thread, event);
         }
         self.lanes[index].reader.pop(raw);
@@ -240,8 +278,14 @@ impl<'a> Image<'a> {
         let process = match self.process {
             Some(process) => process,
             None => {
-                let (process, calls) = family.start(self.id, raw, output).ok_or(Stop::Held)?;
-                (self.process, self.calls) = (Some(process), calls);
+                let (process, inherited) = family.start(self.id, raw, output).ok_or(Stop::Held)?;
+                match inherited {
+                    Some(Inheritance { calls, memory }) => {
+                        (self.calls, self.memory) = (calls, memory)
+                    }
+                    None => self.memory.begin(process, raw.field(0) as Pid, output),
+                }
+                self.process = Some(process);
                 process
             }
         };
@@ -252,7 +296,7 @@ impl<'a> Image<'a> {
             process,
             thread,
             Event::ThreadStart {
-                tid: self.lanes[index].thread_id(),
+                tid: self.lanes[index].thread_id().into(),
             },
         );
         Ok((process, thread))
@@ -264,7 +308,9 @@ impl<'a> Image<'a> {
             && let Some((process, thread)) = self.process.zip(lane.thread.take())
         {
             self.calls.thread_ended(thread);
-            output.write(process, thread, Event::ThreadEnd {});
+            if !lane.ended_with_process {
+                output.write(process, thread, Event::ThreadEnd {});
+            }
         }
     }
 
@@ -275,10 +321,27 @@ impl<'a> Image<'a> {
         index: usize,
         raw: Raw<'_>,
         family: &mut Family,
+        output: &mut Output<'_>,
     ) -> Result<Option<Event>, Stop> {
         let pid = raw.field(0) as Pid;
         match raw.kind() {
-            kind::START | kind::FORKED | kind::FORK_FAILED => {}
+            kind::START | kind::FORKED | kind::FORK_FAILED | kind::NOTHING => {}
+            kind::MEASURE_BLOCK | kind::MEASURE_BLOCKS | kind::MEASURE_PROCESS => {
+                let subject = match raw.kind() {
+                    kind::MEASURE_BLOCK => Subject::Block(raw.field(1)),
+                    kind::MEASURE_BLOCKS => Subject::Blocks,
+                    _ => Subject::Process,
+                };
+                let (lane, pause) = (&self.lanes[index], raw.field(0) as u32);
+                let is_paused = || lane.is_in_pause(pause);
+                self.memory.measure(subject, is_paused, &self.lanes, output);
+                lane.end_pause(pause);
+                self.pauses += 1;
+            }
+            kind::ALLOCATOR => self
+                .memory
+                .set_allocator(raw.field(0), &raw.list(1), output),
+            kind::SETTING => self.memory.add_setting(&raw.list(0), output),
             kind::FORKING => {
                 let failed = |later: Raw<'_>| {
                     (later.kind(), later.field(0)) == (kind::FORK_FAILED, raw.ticket())

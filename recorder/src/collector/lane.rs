@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::interner::ThreadStacks;
 use super::ring_reader::RingReader;
-use crate::wire::segment::Segment;
+use crate::wire::segment::{Segment, Slot};
 use crate::wire::sys;
 
 pub(super) struct Lane<'a> {
@@ -15,6 +15,8 @@ pub(super) struct Lane<'a> {
     pub(super) thread: Option<u32>,
     /// Whether the thread had ended before the reader's last refresh.
     pub(super) ended: bool,
+    /// Whether it ended only because its whole process did.
+    pub(super) ended_with_process: bool,
     pub(super) stacks: ThreadStacks,
 }
 
@@ -27,19 +29,44 @@ impl<'a> Lane<'a> {
             reader,
             thread: None,
             ended: false,
+            ended_with_process: false,
             stacks: ThreadStacks::default(),
         }
     }
 
-    pub(super) fn thread_id(&self) -> u64 {
-        self.segment.slots[self.index]
-            .thread_id
-            .load(Ordering::Relaxed)
-            .into()
+    fn slot(&self) -> &'a Slot {
+        &self.segment.slots[self.index]
     }
 
-    pub(super) fn check_for_end(&mut self) {
-        self.ended = self.ended || self.segment.slots[self.index].owner.is_cut();
+    pub(super) fn thread_id(&self) -> u32 {
+        self.slot().thread_id.load(Ordering::Relaxed)
+    }
+
+    /// Whether the thread is running at this moment.
+    pub(super) fn is_running(&self) -> bool {
+        !self.slot().owner.is_cut()
+    }
+
+    /// Whether the thread was running when its process began to exit or exec.
+    pub(super) fn was_running_at_end(&self) -> bool {
+        self.slot().at_end.load(Ordering::Acquire) != 0
+    }
+
+    pub(super) fn usable_size_calls(&self) -> u64 {
+        self.slot().usable_size_calls.load(Ordering::Relaxed)
+    }
+
+    /// Whether the thread is still in the pause with this number.
+    pub(super) fn is_in_pause(&self, number: u32) -> bool {
+        self.slot().pause.load(Ordering::SeqCst) == number && self.is_running()
+    }
+
+    pub(super) fn end_pause(&self, number: u32) {
+        let pause = &self.slot().pause;
+        let ended = pause.compare_exchange(number, 0, Ordering::Release, Ordering::Relaxed);
+        if ended.is_ok() {
+            sys::wake(pause);
+        }
     }
 
     #[inline]
@@ -50,7 +77,7 @@ impl<'a> Lane<'a> {
     /// Lets the thread reuse what has been read. Returns whether anything had been.
     pub(super) fn release(&self) -> bool {
         let released = self.reader.release();
-        let waiting = &self.segment.slots[self.index].waiting;
+        let waiting = &self.slot().waiting;
         if released && waiting.swap(0, Ordering::AcqRel) != 0 {
             sys::wake(waiting);
         }
@@ -59,11 +86,13 @@ impl<'a> Lane<'a> {
 
     /// Offers the ring to other threads. Its own must be gone.
     pub(super) fn recycle(&self) {
-        let cursors = &self.segment.slots[self.index].cursors;
+        self.slot().at_end.store(0, Ordering::Relaxed);
+        let cursors = &self.slot().cursors;
         for cursor in [
             &cursors.written.0.words,
             &cursors.written.0.ticket,
             &cursors.read.0,
+            &self.slot().usable_size_calls,
         ] {
             cursor.store(0, Ordering::Relaxed);
         }

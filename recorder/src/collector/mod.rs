@@ -10,6 +10,7 @@ mod family;
 mod image;
 mod interner;
 mod lane;
+mod memory;
 mod output;
 mod plain;
 mod ring_reader;
@@ -21,6 +22,8 @@ use std::time::{Duration, Instant};
 use family::{Family, ImageId};
 use image::{Image, PATIENCE, Progress};
 use lane::Lane;
+pub(crate) use memory::Host;
+use memory::Schedule;
 pub(crate) use output::{Output, Watcher};
 
 use crate::shared_memory::Ownership;
@@ -37,17 +40,25 @@ pub(crate) struct Collector<'a> {
     segment: &'a Segment,
     images: BTreeMap<ImageId, Image<'a>>,
     idle_rounds: u32,
+    /// None if the recording does not measure memory.
+    schedule: Option<Schedule>,
     pub(crate) family: Family,
     pub(crate) output: Output<'a>,
     _ownership: Ownership<'a>,
 }
 
 impl<'a> Collector<'a> {
-    pub(crate) fn new(ownership: Ownership<'a>, output: Output<'a>) -> Collector<'a> {
+    /// With a `host`, it also measures the memory of the processes.
+    pub(crate) fn new(
+        ownership: Ownership<'a>,
+        output: Output<'a>,
+        host: Option<Host>,
+    ) -> Collector<'a> {
         Collector {
             segment: ownership.segment(),
             images: BTreeMap::new(),
             idle_rounds: 0,
+            schedule: host.map(Schedule::new),
             family: Family::default(),
             output,
             _ownership: ownership,
@@ -104,6 +115,21 @@ impl<'a> Collector<'a> {
     /// Ends the log at a point where it is consistent. Threads that still run go on unrecorded.
     pub(crate) fn finish(&mut self) {
         self.segment.close();
+        if self.output.error().is_none() {
+            for image in self
+                .images
+                .values_mut()
+                .filter(|image| !image.lanes.is_empty())
+            {
+                image.memory.measure(
+                    memory::Subject::Process,
+                    || true,
+                    &image.lanes,
+                    &mut self.output,
+                );
+                image.memory.end(&image.lanes, &mut self.output);
+            }
+        }
         self.family.finish(&mut self.output);
         self.output.finish();
         self.output.tell_of_failure();
@@ -122,6 +148,9 @@ impl<'a> Collector<'a> {
             return self.give_up(OVERWRITTEN);
         }
         self.family.round += 1;
+        if let Some(schedule) = &mut self.schedule {
+            schedule.begin_round(now);
+        }
         for image in self.images.values_mut() {
             image.survey(&self.family);
         }
@@ -137,6 +166,7 @@ impl<'a> Collector<'a> {
             total.read |= progress.read;
             total.busy |= progress.busy;
             total.held |= progress.held;
+            total.pauses += progress.pauses;
         }
         self.family.sweep(now, &mut self.output);
         self.output.pass_on();
@@ -146,6 +176,14 @@ impl<'a> Collector<'a> {
             image.lanes.iter().filter(|_| ended).for_each(Lane::recycle);
             !ended
         });
+        if let Some(schedule) = &mut self.schedule {
+            let pause_from = schedule.charge_for_pauses(total.pauses);
+            let shared = &self.segment.header.pause_from;
+            if shared.load(Ordering::Relaxed) != pause_from {
+                shared.store(pause_from, Ordering::Relaxed);
+            }
+            schedule.sample(&mut self.images, self.family.processes, &mut self.output);
+        }
         total
     }
 
@@ -164,7 +202,7 @@ impl<'a> Collector<'a> {
                 let id = self.segment.slots[index].image.load(Ordering::Relaxed);
                 let image = self.images.entry(id).or_insert_with(|| {
                     self.family.join(id);
-                    Image::new(id)
+                    Image::new(id, self.schedule.as_ref().map(|schedule| schedule.host))
                 });
                 image.lanes.push(Lane::new(self.segment, index));
                 found = true;

@@ -75,6 +75,18 @@ impl<'a> Output<'a> {
         self.batch[0].event = Event::ThreadEnd {};
     }
 
+    /// The time of the records that are written now.
+    pub(super) fn micros(&self) -> u64 {
+        self.micros
+    }
+
+    /// Writes something that happened earlier, and has only now become certain.
+    pub(super) fn write_at(&mut self, micros: u64, process: u32, event: Event) {
+        let now = std::mem::replace(&mut self.micros, micros);
+        self.write(process, 0, event);
+        self.micros = now;
+    }
+
     /// Writes an allocation, a free or a resize.
     #[inline(always)]
     pub(super) fn write_call(&mut self, process: u32, thread: u32, call: Event) {

@@ -2,6 +2,7 @@
 
 use prefetch_index::prefetch_index;
 
+use super::memory::Memory;
 use super::output::Output;
 use super::ring_reader::RingReader;
 use crate::wire::kind;
@@ -17,6 +18,7 @@ pub(super) fn write_calls(
     bound: u64,
     (process, thread): (u32, u32),
     stack: u32,
+    memory: &mut Memory,
     output: &mut Output<'_>,
 ) -> Option<u64> {
     let (mut ahead, mut last) = (reader.clone(), None);
@@ -25,13 +27,13 @@ pub(super) fn write_calls(
     {
         prefetch_index(std::slice::from_ref(raw.word(PREFETCH_WORDS)), 0);
         if raw.kind() == kind::FREE {
-            output.write_call(process, thread, raw.free());
+            memory.write_call(process, thread, raw.free(), output);
         } else if raw.kind() == kind::MALLOC {
-            output.write_call(process, thread, raw.malloc(stack));
+            memory.write_call(process, thread, raw.malloc(stack), output);
         } else if raw.kind() == kind::ALLOC {
-            output.write_call(process, thread, raw.alloc(stack));
+            memory.write_call(process, thread, raw.alloc(stack), output);
         } else if raw.kind() == kind::REALLOC {
-            output.write_call(process, thread, raw.realloc(raw.address(1), stack));
+            memory.write_call(process, thread, raw.realloc(raw.address(1), stack), output);
         } else if raw.kind() == kind::RESIZING
             && let Ok(Some(end)) = ahead.after(raw)
             && end.ticket() < bound
@@ -39,7 +41,7 @@ pub(super) fn write_calls(
         {
             ahead.pop(raw);
             raw = end;
-            output.write_call(process, thread, raw.realloc(raw.address(1), stack));
+            memory.write_call(process, thread, raw.realloc(raw.address(1), stack), output);
         } else {
             break;
         }

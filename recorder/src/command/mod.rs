@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use heapreplay_format::Record;
 
 use crate::Error;
-use crate::collector::{Collector, Output, Watcher};
+use crate::collector::{Collector, Host, Output, Watcher};
 use crate::shared_memory::SharedMemory;
 use crate::wire::segment::{SESSION_VARIABLE, Segment};
 use signals::Signals;
@@ -118,6 +118,9 @@ impl<'a> CommandRecorder<'a> {
         // SAFETY: the memory is new, and is never dropped.
         let ownership = unsafe { memory.own() }.map_err(Error::system("share memory"))?;
         memory.segment().set_stacks(self.stacks);
+        let host = Host::inspect(memory.id);
+        let pause_from = &memory.segment().header.pause_from;
+        pause_from.store(host.first_pause_from(), Ordering::Relaxed);
         let log = crate::create_log(&self.path, self.max_size)?;
         let path = log.path().to_owned();
 
@@ -135,7 +138,7 @@ impl<'a> CommandRecorder<'a> {
         let watcher = self
             .watcher
             .map(|watcher| watcher as &mut dyn FnMut(Option<&Record>));
-        let mut collector = Collector::new(ownership, Output::new(log, watcher));
+        let mut collector = Collector::new(ownership, Output::new(log, watcher), Some(host));
         let status = collect(&mut collector, memory.segment(), &signals, pid, self.wait);
 
         if collector.family.processes == 0 && !collector.has_stopped() && status.signal().is_none()

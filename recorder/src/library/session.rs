@@ -212,7 +212,7 @@ fn collect(memory: &SharedMemory, mailbox: &Mailbox, path: &Path, max_size: Opti
     };
     mailbox.lock().opened = Some(Ok(log.path().to_owned()));
     mailbox.changed.notify_all();
-    let mut collector = Collector::new(ownership, Output::new(log, None));
+    let mut collector = Collector::new(ownership, Output::new(log, None), None);
     loop {
         let (asked, done, finish) = {
             let control = mailbox.lock();

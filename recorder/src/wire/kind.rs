@@ -1,7 +1,8 @@
 //! The kinds of ring record, each with its fields. They never leave the machine, and both sides
 //! come from one build, so they can change freely.
 //!
-//! A text is its length in bytes and then the bytes, eight to a word.
+//! A text is its length in bytes and then the bytes, eight to a word. A list is a text with a NUL
+//! after each item.
 
 /// `address, size`
 pub(crate) const MALLOC: u8 = 1;
@@ -45,5 +46,27 @@ pub(crate) const LABEL: u8 = 23;
 pub(crate) const MARK: u8 = 24;
 /// One of `unwind::message`. A call has the last stack sent before it or, if any, its RESIZING.
 pub(crate) const STACK: u8 = 25;
+
+/// It only gives the thread a ring.
+pub(crate) const NOTHING: u8 = 26;
+/// `the pause's number, address`: the thread pauses, and will then free or resize that block.
+pub(crate) const MEASURE_BLOCK: u8 = 27;
+/// `the pause's number`: the thread pauses, and will then fork.
+pub(crate) const MEASURE_BLOCKS: u8 = 28;
+/// `the pause's number`: the thread pauses, and will then exit or exec.
+pub(crate) const MEASURE_PROCESS: u8 = 29;
+
+/// `address of its malloc, then its name, version and path as a list`
+pub(crate) const ALLOCATOR: u8 = 30;
+/// `a list of the name and the value`, which may be in parts to be joined by colons
+pub(crate) const SETTING: u8 = 31;
+/// `parameter, value`
+pub(crate) const MALLOPT: u8 = 32;
+/// `pad`
+pub(crate) const MALLOC_TRIM: u8 = 33;
+/// `value, width, the name as a list` of parts to be joined by dots
+pub(crate) const MALLCTL: u8 = 34;
+/// `name as a text`: the program is linked with this library.
+pub(crate) const LIBRARY: u8 = 35;
 
 // 40 and up belong to arenas, which the preload library never sees.

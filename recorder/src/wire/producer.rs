@@ -49,6 +49,15 @@ pub(crate) struct Thread {
     fork: Cell<u64>,
 }
 
+impl Thread {
+    /// Whether the collector could reach a record written now. It cannot while it waits for this
+    /// thread's fork, and a signal handler's records may go to a ring that it does not expect.
+    #[allow(dead_code, reason = "only the preload library pauses")]
+    pub(crate) fn can_pause(&self) -> bool {
+        self.fork.get() == 0 && !self.writers[0].busy.get()
+    }
+}
+
 /// A process's connection to a recording.
 pub(crate) struct Producer {
     /// Private, so that a forked child's copy tells it exactly where the fork was.
@@ -137,14 +146,23 @@ impl Producer {
         fields: [u64; N],
         text: &[u8],
     ) {
-        let text = &text[..text.len().min(MAX_TEXT_BYTES)];
-        let pack = |bytes: &[u8]| {
-            bytes
-                .iter()
-                .rfold(0, |word, &byte| word << 8 | u64::from(byte))
-        };
-        let tail = once(text.len() as u64).chain(text.chunks(8).map(pack));
-        self.write_with_tail(thread, kind, fields, 1 + text.len().div_ceil(8), tail);
+        self.write_bytes(thread, kind, fields, text.iter().copied());
+    }
+
+    /// As [`write_text`](Self::write_text), for a text that is not in one piece.
+    pub(crate) fn write_bytes<const N: usize>(
+        &self,
+        thread: &Thread,
+        kind: u8,
+        fields: [u64; N],
+        text: impl Iterator<Item = u8> + Clone,
+    ) {
+        let mut text = text.take(MAX_TEXT_BYTES).fuse();
+        let length = text.clone().count();
+        let words = length.div_ceil(8);
+        let pack = |_| u64::from_le_bytes([(); 8].map(|()| text.next().unwrap_or(0)));
+        let tail = once(length as u64).chain((0..words).map(pack));
+        self.write_with_tail(thread, kind, fields, 1 + words, tail);
     }
 
     /// Writes `fields` and then the `tail_words` words of `tail`, waiting for room if need be.

@@ -27,6 +27,9 @@ const fn extent(mut index: usize) -> (usize, usize) {
 /// Names the segment to the processes of a recording, as `id:key:path of the library`.
 pub(crate) const SESSION_VARIABLE: &str = "HEAPREPLAY_SESSION";
 
+/// From this size on, the log says which pages of a block were used.
+pub(crate) const LARGE_BYTES: u64 = 128 << 10;
+
 /// A bit of [`Header::flags`]: allocations are recorded with their stacks.
 pub(crate) const WITH_STACKS: u32 = 1;
 
@@ -46,6 +49,9 @@ pub(crate) struct Header {
     pub(crate) losses: AtomicU32,
     /// How many process images have joined.
     pub(crate) images: AtomicU32,
+    /// The fewest bytes for which a thread may pause to have them measured. The collector raises
+    /// it when pauses take too much of the program's time.
+    pub(crate) pause_from: AtomicU64,
     pub(crate) collector: Lifeline,
     /// Not zero while the collector is in a long sleep, which any record should end.
     pub(crate) dozing: Padded<AtomicU32>,
@@ -66,6 +72,11 @@ pub(crate) struct Slot {
     pub(crate) thread_id: AtomicU32,
     /// The owner sleeps on this while the ring is full.
     pub(crate) waiting: AtomicU32,
+    /// The number of the pause that the owner is in, or 0. The collector ends it by storing 0.
+    pub(crate) pause: AtomicU32,
+    /// Not zero if the owner was still running when its process began to exit or exec.
+    pub(crate) at_end: AtomicU32,
+    pub(crate) usable_size_calls: AtomicU64,
 }
 
 #[repr(C)]

@@ -1,10 +1,14 @@
 //! What a process holds at one moment, and the records that re-create it.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod conditions;
+mod table;
 
-use hashbrown::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use crate::{Address, Event, Record};
+use conditions::{Conditions, Touches};
+use table::{SharedList, SharedTable};
 
 /// The present state of one process, kept by applying its records in order.
 ///
@@ -17,9 +21,11 @@ pub struct LiveState {
     clock: u64,
     process: u32,
     micros: u64,
-    heap: HashMap<Address, Block>,
+    heap: SharedTable<Block>,
+    touches: Touches,
+    conditions: Conditions,
     /// Ordered by pool and address, to find the block that a truncation falls in.
-    pooled: BTreeMap<(Address, Address), Block>,
+    pooled: Arc<BTreeMap<(Address, Address), Block>>,
     /// The events that are still in force, such as the creation of a pool that still exists. Each
     /// has the `clock` at which it came.
     facts: BTreeMap<(Address, Fact), (u64, Event)>,
@@ -27,7 +33,7 @@ pub struct LiveState {
     parts: BTreeSet<(Address, Fact, Address)>,
     /// Module, frame and stack events in their first order. It matters, because a frame's address
     /// refers to the modules that were loaded when the frame was recorded.
-    code: Vec<Event>,
+    code: SharedList<Event>,
     threads: BTreeMap<u32, Thread>,
     last_thread: Option<u32>,
 }
@@ -99,6 +105,15 @@ impl LiveState {
                 self.add(pool, address, block(size, align, stack));
             }
             Event::Free { pool, address, .. } => self.release(pool, address),
+            Event::Touch {
+                address,
+                offset,
+                size,
+            } => {
+                let limit = self.heap.get(address).map_or(0, |block| block.size);
+                self.touches
+                    .add(address, offset, offset.saturating_add(size).min(limit));
+            }
             Event::Realloc {
                 pool,
                 old,
@@ -107,10 +122,15 @@ impl LiveState {
                 align,
                 stack,
             } => {
+                let mut touches = None;
                 if !address.is_null() || size == 0 {
+                    touches = pool.is_null().then(|| self.touches.take(old)).flatten();
                     self.release(pool, old);
                 }
                 self.add(pool, address, block(size, align, stack));
+                if let Some(parts) = touches.filter(|_| !address.is_null()) {
+                    self.touches.put(address, parts, size);
+                }
             }
             Event::Commit { point, .. } => {
                 let reserved = self.facts.remove(&(point, Fact::Reservation));
@@ -144,7 +164,7 @@ impl LiveState {
 
     /// Records that re-create this state from nothing, with the process and time of the last one
     /// applied. Blocks come in their order of allocation, each on the thread that made it or, if
-    /// that has ended, on the first that has not.
+    /// that has ended, on the first that has not. Each is followed by its touches.
     pub fn snapshot(&self) -> impl Iterator<Item = Record> + '_ {
         self.records(true)
     }
@@ -171,7 +191,7 @@ impl LiveState {
         let heap = self
             .heap
             .iter()
-            .map(|(&address, block)| ((Address::NULL, address), block));
+            .map(|(address, block)| ((Address::NULL, address), block));
         let pooled = self.pooled.iter().map(|(&key, block)| (key, block));
         let mut blocks: Vec<_> = heap
             .chain(pooled)
@@ -180,7 +200,7 @@ impl LiveState {
         blocks.sort_unstable_by_key(|&(born, ..)| born);
         let blocks = blocks
             .into_iter()
-            .map(move |(born, (pool, address), block)| {
+            .flat_map(move |(born, (pool, address), block)| {
                 let Block {
                     size,
                     align,
@@ -197,11 +217,16 @@ impl LiveState {
                     align,
                     stack,
                 };
-                (if runs { thread } else { first }, event)
+                let thread = if runs { thread } else { first };
+                let touches = self.touches.events(address).filter(move |_| pool.is_null());
+                std::iter::once(event)
+                    .chain(touches)
+                    .map(move |event| (thread, event))
             });
 
         let on_first = move |event: &Event| (first, event.clone());
         starts
+            .chain(self.conditions.events().map(on_first))
             .chain(self.code.iter().chain(facts).map(on_first))
             .chain(blocks)
             .chain(reservations.into_iter().map(on_first))
@@ -229,6 +254,14 @@ impl LiveState {
                 self.threads.remove(&record.thread);
                 self.last_thread = None;
             }
+            // These describe the process, and belong to no thread.
+            Event::Allocator { .. }
+            | Event::AllocatorSetting { .. }
+            | Event::Machine { .. }
+            | Event::TouchTracking { .. }
+            | Event::Touch { .. }
+            | Event::Resident { .. }
+            | Event::Usage { .. } => {}
             _ if self.last_thread == Some(record.thread) => {}
             _ => {
                 self.threads
@@ -242,22 +275,28 @@ impl LiveState {
     fn add(&mut self, pool: Address, address: Address, block: Block) {
         match (pool, address) {
             (_, Address::NULL) => None,
-            (Address::NULL, _) => self.heap.insert(address, block),
-            _ => self.pooled.insert((pool, address), block),
+            (Address::NULL, _) => {
+                self.touches.take(address);
+                self.heap.set(address, Some(block))
+            }
+            _ => Arc::make_mut(&mut self.pooled).insert((pool, address), block),
         };
     }
 
     fn release(&mut self, pool: Address, address: Address) {
         let whole = match pool {
-            Address::NULL => self.heap.remove(&address),
-            _ => self.pooled.remove(&(pool, address)),
+            Address::NULL => {
+                self.touches.take(address);
+                self.heap.set(address, None)
+            }
+            _ => Arc::make_mut(&mut self.pooled).remove(&(pool, address)),
         };
         if whole.is_some() {
             self.facts.remove(&(address, Fact::Label));
-        } else if let Some((&(_, start), block)) = self
-            .pooled
-            .range_mut((pool, Address::NULL)..(pool, address))
-            .next_back()
+        } else if !pool.is_null()
+            && let Some((&(_, start), block)) = Arc::make_mut(&mut self.pooled)
+                .range_mut((pool, Address::NULL)..(pool, address))
+                .next_back()
         {
             block.size = block.size.min(address.0 - start.0);
         }
@@ -289,7 +328,7 @@ impl LiveState {
             Event::ModuleLoad { .. } | Event::Frame { .. } | Event::Stack { .. } => {
                 return self.code.push(event.clone());
             }
-            _ => return,
+            _ => return self.conditions.apply(event, self.clock),
         };
         if !key.0.is_null() {
             self.forget(key.0, [key.1]);
@@ -299,10 +338,10 @@ impl LiveState {
     }
 
     fn unload(&mut self, module: Address) {
-        match self.code.last() {
-            // Nothing was recorded since the module was loaded, so no frame refers to it.
-            Some(&Event::ModuleLoad { address, .. }) if address == module => drop(self.code.pop()),
-            _ => self.code.push(Event::ModuleUnload { address: module }),
+        // If nothing was recorded since the module was loaded, no frame refers to it.
+        let is_load = |event: &Event| matches!(*event, Event::ModuleLoad { address, .. } if address == module);
+        if !self.code.pop_if(is_load) {
+            self.code.push(Event::ModuleUnload { address: module });
         }
     }
 
@@ -332,13 +371,15 @@ impl LiveState {
 
     fn empty_pool(&mut self, pool: Address) {
         if pool.is_null() {
-            self.heap.clear();
+            (self.heap, self.touches) = Default::default();
         }
         for point in self.parts_of(pool, Fact::Point) {
             self.forget(point, [Fact::Reservation]);
         }
         let blocks = (pool, Address::NULL)..=(pool, Address(u64::MAX));
-        self.pooled.extract_if(blocks, |_, _| true).for_each(drop);
+        Arc::make_mut(&mut self.pooled)
+            .extract_if(blocks, |_, _| true)
+            .for_each(drop);
     }
 
     fn forget<const N: usize>(&mut self, address: Address, facts: [Fact; N]) {

@@ -1,0 +1,97 @@
+//! What a process runs with: its allocator, the settings of that, and the used parts of its blocks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{Address, Event, Text};
+
+/// What one event says. A later event that says the same thing replaces it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Topic {
+    Allocator,
+    Setting(Text),
+    Machine,
+    TouchTracking,
+    Mallopt(i64),
+    Mallctl(Text),
+}
+
+/// The events that describe a process's allocator and machine, as far as they still hold.
+#[derive(Clone, Default)]
+pub(super) struct Conditions(BTreeMap<Topic, (u64, Event)>);
+
+impl Conditions {
+    /// Keeps the event if it is of this sort. `clock` rises from one event to the next.
+    pub(super) fn apply(&mut self, event: &Event, clock: u64) {
+        let topic = match event {
+            Event::Allocator { .. } => Topic::Allocator,
+            Event::AllocatorSetting { name, .. } => Topic::Setting(name.clone()),
+            Event::Machine { .. } => Topic::Machine,
+            Event::TouchTracking { .. } => Topic::TouchTracking,
+            Event::Mallopt { parameter, .. } => Topic::Mallopt(*parameter),
+            Event::Mallctl {
+                name, width: 1.., ..
+            } => Topic::Mallctl(name.clone()),
+            _ => return,
+        };
+        self.0.insert(topic, (clock, event.clone()));
+    }
+
+    pub(super) fn events(&self) -> impl Iterator<Item = &Event> {
+        let mut events: Vec<_> = self.0.values().collect();
+        events.sort_unstable_by_key(|(clock, _)| clock);
+        events.into_iter().map(|(_, event)| event)
+    }
+}
+
+/// The start and the end of each used part of a block.
+type Parts = Arc<BTreeMap<u64, u64>>;
+
+/// The used parts of the live blocks.
+#[derive(Clone, Default)]
+pub(super) struct Touches(BTreeMap<Address, Parts>);
+
+impl Touches {
+    /// Adds a part, joining it to any that it meets.
+    pub(super) fn add(&mut self, block: Address, mut start: u64, mut end: u64) {
+        if start >= end {
+            return;
+        }
+        let parts = Arc::make_mut(self.0.entry(block).or_default());
+        while let Some((&first, &last)) = parts.range(..=end).next_back()
+            && last >= start
+        {
+            parts.remove(&first);
+            (start, end) = (start.min(first), end.max(last));
+        }
+        parts.insert(start, end);
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, block: Address) -> Option<Parts> {
+        self.0.remove(&block)
+    }
+
+    /// Gives a block of `size` bytes the parts that it had before a resize.
+    pub(super) fn put(&mut self, block: Address, mut parts: Parts, size: u64) {
+        let kept = Arc::make_mut(&mut parts);
+        kept.split_off(&size);
+        if let Some(end) = kept.values_mut().next_back() {
+            *end = size.min(*end);
+        }
+        self.0.insert(block, parts);
+    }
+
+    pub(super) fn events(&self, address: Address) -> impl Iterator<Item = Event> {
+        let parts = self
+            .0
+            .get(&address)
+            .into_iter()
+            .flat_map(|parts| parts.iter());
+        parts.map(move |(&offset, &end)| Event::Touch {
+            address,
+            offset,
+            size: end - offset,
+        })
+    }
+}

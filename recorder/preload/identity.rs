@@ -1,0 +1,126 @@
+//! Tells the collector which allocator the program has, and with which settings.
+
+use core::ffi::{c_char, c_int, c_void};
+use core::mem::transmute;
+use core::ptr::{null, null_mut};
+
+use crate::environment::{self, bytes};
+use crate::session::Session;
+use crate::wire::kind;
+use crate::x86_64::weak_symbol;
+use crate::{mallctl, objects, real};
+
+unsafe extern "C" {
+    safe fn gnu_get_libc_version() -> *const c_char;
+}
+
+const CPP_LIBRARY: &[u8] = b"libstdc++.so.6";
+const GLIBC_VARIABLES: [&[u8]; 9] = [
+    b"GLIBC_TUNABLES",
+    b"MALLOC_ARENA_MAX",
+    b"MALLOC_ARENA_TEST",
+    b"MALLOC_CHECK_",
+    b"MALLOC_MMAP_MAX_",
+    b"MALLOC_MMAP_THRESHOLD_",
+    b"MALLOC_PERTURB_",
+    b"MALLOC_TOP_PAD_",
+    b"MALLOC_TRIM_THRESHOLD_",
+];
+
+/// Records the allocator and its settings, and has jemalloc's `mallctl` recorded from now on.
+pub(crate) fn report(session: Session) {
+    let malloc = real::programs_malloc();
+    let is_the_allocators = |address: *mut c_void| {
+        !address.is_null() && real::file_of(address) == real::file_of(malloc)
+    };
+    let (jemalloc, mimalloc) = (weak_symbol!(mallctl), weak_symbol!(mi_version));
+    let tcmalloc = weak_symbol!(tc_version);
+    let mut digits = [0; 10];
+    // SAFETY: each function has the signature that its allocator documents, and gives a C string.
+    let (name, version): (&[u8], &[u8]) = unsafe {
+        if is_the_allocators(jemalloc) {
+            mallctl::intercept(jemalloc);
+            (b"jemalloc", bytes(mallctl::version()))
+        } else if is_the_allocators(mimalloc) {
+            let number = transmute::<*mut c_void, extern "C" fn() -> c_int>(mimalloc)();
+            (b"mimalloc", decimal(number as u32, &mut digits))
+        } else if is_the_allocators(tcmalloc) {
+            type Version = extern "C" fn(*mut c_int, *mut c_int, Block) -> *const c_char;
+            type Block = *mut c_void;
+            let version = transmute::<*mut c_void, Version>(tcmalloc);
+            (
+                b"tcmalloc",
+                bytes(version(null_mut(), null_mut(), null_mut())),
+            )
+        } else if is_the_allocators(real::next(c"gnu_get_libc_version")) {
+            (b"system", bytes(gnu_get_libc_version()))
+        } else {
+            (b"other", b"")
+        }
+    };
+    let parts = [name, version, real::path_of(malloc)];
+    session.write_texts(kind::ALLOCATOR, [malloc as u64], parts.into_iter());
+    if needs_cpp_library(malloc) {
+        session.write_text(kind::LIBRARY, [], CPP_LIBRARY);
+    }
+
+    let symbol = weak_symbol!(malloc_conf).cast::<*const c_char>();
+    // SAFETY: jemalloc documents the symbol as a C string or null.
+    let options = unsafe { bytes(symbol.as_ref().copied().unwrap_or(null())) };
+    if !options.is_empty() {
+        session.write_texts(kind::SETTING, [], [b"malloc_conf", options].into_iter());
+    }
+    for entry in environment::first_variables() {
+        let mut parts = entry.splitn(2, |&byte| byte == b'=');
+        if let Some((variable, value)) = parts.next().zip(parts.next())
+            && is_setting(name, variable)
+        {
+            write_setting(session, variable, value);
+        }
+    }
+}
+
+/// Whether the program would have the C++ library without its allocator. Some allocators bring
+/// it with them, and a replay charges them for its memory only if the program had no need of it.
+fn needs_cpp_library(malloc: *mut c_void) -> bool {
+    let mut needs = false;
+    objects::for_each(|object| {
+        needs |= !object.holds(malloc.addr()) && object.needed().any(|name| name == CPP_LIBRARY);
+    });
+    needs
+}
+
+fn is_setting(allocator: &[u8], variable: &[u8]) -> bool {
+    match allocator {
+        b"system" => GLIBC_VARIABLES.contains(&variable),
+        b"jemalloc" => variable == b"MALLOC_CONF",
+        // mimalloc takes its variables in either case.
+        b"mimalloc" => variable
+            .get(..9)
+            .is_some_and(|start| start.eq_ignore_ascii_case(b"MIMALLOC_")),
+        b"tcmalloc" => variable.starts_with(b"TCMALLOC_"),
+        _ => false,
+    }
+}
+
+fn write_setting(session: Session, variable: &[u8], value: &[u8]) {
+    if variable != b"GLIBC_TUNABLES" {
+        return session.write_texts(kind::SETTING, [], [variable, value].into_iter());
+    }
+    let tunables = value.split(|&byte| byte == b':');
+    let of_malloc = tunables.filter(|tunable| tunable.starts_with(b"glibc.malloc."));
+    if of_malloc.clone().next().is_some() {
+        let parts = core::iter::once(variable).chain(of_malloc);
+        session.write_texts(kind::SETTING, [], parts);
+    }
+}
+
+/// Writes `number` at the end of `digits`, and returns that part.
+pub(crate) fn decimal(mut number: u32, digits: &mut [u8; 10]) -> &[u8] {
+    let length = number.checked_ilog10().unwrap_or(0) as usize + 1;
+    for digit in digits.iter_mut().rev() {
+        *digit = b'0' + (number % 10) as u8;
+        number /= 10;
+    }
+    &digits[10 - length..]
+}

@@ -1,0 +1,162 @@
+//! Records the calls of jemalloc's `mallctl` that change how memory is kept or returned.
+//!
+//! Programs look for `mallctl` to learn whether they run on jemalloc, so this library must not
+//! export that name. Where jemalloc is the allocator, its functions are redirected instead.
+
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::mem::transmute;
+use core::ptr::{null, null_mut};
+use core::sync::atomic::{AtomicPtr, Ordering};
+
+use crate::environment::bytes;
+use crate::identity::decimal;
+use crate::real::Block;
+use crate::redirect::redirect;
+use crate::session::Session;
+use crate::wire::kind;
+use crate::x86_64::weak_symbol;
+
+type ByName = unsafe extern "C" fn(*const c_char, Block, *mut usize, Block, usize) -> c_int;
+type ByMib = unsafe extern "C" fn(*const usize, usize, Block, *mut usize, Block, usize) -> c_int;
+type NameToMib = unsafe extern "C" fn(*const c_char, *mut usize, *mut usize) -> c_int;
+
+static BY_NAME: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+static BY_MIB: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+
+/// The controls that are recorded. Arena 0 stands for any arena.
+const CONTROLS: [&CStr; 11] = [
+    c"background_thread",
+    c"max_background_threads",
+    c"arenas.dirty_decay_ms",
+    c"arenas.muzzy_decay_ms",
+    c"arena.0.dirty_decay_ms",
+    c"arena.0.muzzy_decay_ms",
+    c"arena.0.decay",
+    c"arena.0.purge",
+    c"thread.tcache.enabled",
+    c"thread.tcache.flush",
+    c"thread.idle",
+];
+
+/// Sends the program's calls of `mallctl`, which is at `address`, through this module.
+///
+/// # Safety
+/// The address must be that of jemalloc's function.
+pub(crate) unsafe fn intercept(address: *mut c_void) {
+    let by_mib_address = weak_symbol!(mallctlbymib);
+    BY_NAME.store(address, Ordering::Relaxed);
+    BY_MIB.store(by_mib_address, Ordering::Relaxed);
+    // SAFETY: each replacement has the contract of the function that it passes its calls on to.
+    unsafe {
+        redirect(address, by_name as ByName as *mut c_void);
+        if !by_mib_address.is_null() && !weak_symbol!(mallctlnametomib).is_null() {
+            redirect(by_mib_address, by_mib as ByMib as *mut c_void);
+        }
+    }
+}
+
+/// jemalloc's version as a C string, or null.
+///
+/// # Safety
+/// It must follow [`intercept`].
+pub(crate) unsafe fn version() -> *const c_char {
+    let (mut version, mut size) = (null::<c_char>(), size_of::<*const c_char>());
+    let result = (&raw mut version).cast();
+    // SAFETY: the control gives one pointer.
+    unsafe { by_name(c"version".as_ptr(), result, &mut size, null_mut(), 0) };
+    version
+}
+
+unsafe extern "C" fn by_name(
+    name: *const c_char,
+    old: Block,
+    old_size: *mut usize,
+    new: Block,
+    new_size: usize,
+) -> c_int {
+    // SAFETY: these are the caller's arguments, and jemalloc has accepted them before we read any.
+    unsafe {
+        let real = transmute::<*mut c_void, ByName>(BY_NAME.load(Ordering::Relaxed));
+        let error = real(name, old, old_size, new, new_size);
+        if error == 0 && (!new.is_null() || old.is_null()) {
+            let name = bytes(name);
+            let is_named = |control: &&CStr| match in_arena(control.to_bytes()) {
+                Some(last) => in_arena(name) == Some(last),
+                None => name == control.to_bytes(),
+            };
+            if CONTROLS.iter().any(is_named) {
+                record(&[name], new, new_size);
+            }
+        }
+        error
+    }
+}
+
+/// A "MIB" is a control's name with a number in place of each word.
+unsafe extern "C" fn by_mib(
+    mib: *const usize,
+    length: usize,
+    old: Block,
+    old_size: *mut usize,
+    new: Block,
+    new_size: usize,
+) -> c_int {
+    // SAFETY: as in `by_name`.
+    unsafe {
+        let real = transmute::<*mut c_void, ByMib>(BY_MIB.load(Ordering::Relaxed));
+        let error = real(mib, length, old, old_size, new, new_size);
+        if error == 0 && (!new.is_null() || old.is_null()) {
+            let mib = core::slice::from_raw_parts(mib, length);
+            if let Some(control) = CONTROLS.iter().find(|control| has_mib(control, mib)) {
+                match in_arena(control.to_bytes()) {
+                    Some(last) => {
+                        let mut digits = [0; 10];
+                        let arena = decimal(mib[1] as u32, &mut digits);
+                        record(&[b"arena", arena, last], new, new_size);
+                    }
+                    None => record(&[control.to_bytes()], new, new_size),
+                }
+            }
+        }
+        error
+    }
+}
+
+/// What follows `arena.N.` in a name.
+fn in_arena(name: &[u8]) -> Option<&[u8]> {
+    let rest = name.strip_prefix(b"arena.")?;
+    rest.splitn(2, |&byte| byte == b'.').nth(1)
+}
+
+fn has_mib(control: &CStr, wanted: &[usize]) -> bool {
+    let (mut mib, mut length) = ([0; 3], 3);
+    // SAFETY: `intercept` saw that the function is there, and the array has that length.
+    let error = unsafe {
+        let look_up = transmute::<*mut c_void, NameToMib>(weak_symbol!(mallctlnametomib));
+        look_up(control.as_ptr(), mib.as_mut_ptr(), &mut length)
+    };
+    if in_arena(control.to_bytes()).is_some() {
+        mib[1] = wanted.get(1).copied().unwrap_or(0);
+    }
+    error == 0 && mib.get(..length) == Some(wanted)
+}
+
+/// # Safety
+/// `new` must be null or point to `size` bytes.
+unsafe fn record(words: &[&[u8]], new: Block, size: usize) {
+    let is_command = matches!(
+        words
+            .last()
+            .and_then(|word| word.rsplit(|&byte| byte == b'.').next()),
+        Some(b"decay" | b"purge" | b"flush" | b"idle")
+    );
+    let width = if new.is_null() { 0 } else { size.min(8) };
+    let mut value = 0_u64;
+    if width > 0 {
+        // SAFETY: the caller says so, and the value has room for eight bytes.
+        unsafe { (&raw mut value).cast::<c_void>().copy_from(new, width) };
+    }
+    if let Some(session) = Session::current().filter(|_| is_command || width > 0) {
+        session.write_texts(kind::MALLCTL, [value, width as u64], words.iter().copied());
+    }
+}
