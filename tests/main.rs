@@ -8,6 +8,7 @@ mod imports;
 mod interface;
 mod layout;
 mod measure;
+mod mps;
 mod planted;
 mod record;
 mod report;

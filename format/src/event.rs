@@ -276,6 +276,22 @@ events! {
         /// Its size.
         size: u64,
     }
+    /// More settings of a live pool, with which its class chooses the logged addresses. They hold
+    /// from its creation, and only a check of placement uses them. It is not counted as an event.
+    37 "pool-settings" PoolSettings {
+        /// The pool.
+        pool: Address,
+        /// As in `spare=0.3,fence=16`.
+        settings: Text,
+    }
+    /// From here on, a pool's class may not choose the logged addresses. It is not counted as an
+    /// event.
+    38 "pool-unpredictable" PoolUnpredictable {
+        /// The pool.
+        pool: Address,
+        /// Why, as a clause: `it is an MVT pool, for which mvff stands in`.
+        reason: Text,
+    }
 
     /// An allocation point is created.
     40 "point-create" PointCreate {

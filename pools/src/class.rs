@@ -30,6 +30,9 @@ enum Key {
     ArenaHigh,
     Fit,
     Spare,
+    Fence,
+    Header,
+    NewestFirst,
 }
 
 impl Kind {
@@ -48,9 +51,11 @@ impl Kind {
     fn keys(self) -> &'static [Key] {
         use Key::*;
         match self {
-            Kind::Mvff => &[ExtendBy, MeanSize, Align, SlotHigh, ArenaHigh, Fit, Spare],
-            Kind::Mv => &[ExtendBy, MeanSize, MaxSize, Align],
-            Kind::Mfs => &[ExtendBy, UnitSize, Align],
+            Kind::Mvff => &[
+                ExtendBy, MeanSize, Align, SlotHigh, ArenaHigh, Fit, Spare, Fence,
+            ],
+            Kind::Mv => &[ExtendBy, MeanSize, MaxSize, Align, Fence, NewestFirst],
+            Kind::Mfs => &[ExtendBy, UnitSize, Align, Header],
             Kind::Slab | Kind::Bump => &[],
         }
     }
@@ -68,13 +73,22 @@ impl Key {
             Key::ArenaHigh => "arena-high",
             Key::Fit => "fit",
             Key::Spare => "spare",
+            Key::Fence => "fence",
+            Key::Header => "header",
+            Key::NewestFirst => "newest-first",
         }
+    }
+
+    /// Whether it serves only to imitate the MPS, and so is not suggested, nor written at its default.
+    fn is_rare(self) -> bool {
+        matches!(self, Key::Fence | Key::Header | Key::NewestFirst)
     }
 }
 
 /// A pool class with its settings, written as in `mvff:extend-by=16K,fit=last`.
 ///
-/// Settings that are left out have their defaults. [`Display`](fmt::Display) writes them all.
+/// Settings that are left out have their defaults. [`Display`](fmt::Display) writes them all,
+/// except `fence`, `header` and `newest-first` at their defaults.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Class {
     pub(crate) kind: Kind,
@@ -87,6 +101,9 @@ pub struct Class {
     pub(crate) arena_high: bool,
     pub(crate) last_fit: bool,
     pub(crate) spare: f64,
+    pub(crate) fence: usize,
+    pub(crate) header: usize,
+    pub(crate) newest_first: bool,
 }
 
 impl Class {
@@ -102,6 +119,9 @@ impl Class {
             arena_high: false,
             last_fit: false,
             spare: 0.75,
+            fence: 0,
+            header: 0,
+            newest_first: false,
         }
     }
 
@@ -128,7 +148,8 @@ impl Class {
         let plain = name.to_ascii_lowercase().replace('_', "-");
         let found = keys.iter().find(|key| key.name() == plain);
         found.copied().ok_or_else(|| {
-            let names: Vec<_> = keys.iter().map(|key| key.name()).collect();
+            let usual = keys.iter().filter(|key| !key.is_rare());
+            let names: Vec<_> = usual.map(|key| key.name()).collect();
             let valid = match keys {
                 [] => "none".to_owned(),
                 _ => names.join(", "),
@@ -162,6 +183,9 @@ impl Class {
                     .filter(|&align| align.is_power_of_two() && align <= MAX_ALIGN)
                     .ok_or_else(|| refuse("a power of two up to 1G"))?;
             }
+            Key::Fence => self.fence = size(0)?,
+            Key::Header => self.header = size(0)?,
+            Key::NewestFirst => self.newest_first = flag()?,
             Key::SlotHigh => self.slot_high = flag()?,
             Key::ArenaHigh => self.arena_high = flag()?,
             Key::Fit if matches!(value, "first" | "last") => self.last_fit = value == "last",
@@ -187,6 +211,9 @@ impl Class {
             Key::ArenaHigh => self.arena_high.to_string(),
             Key::Fit => if self.last_fit { "last" } else { "first" }.to_owned(),
             Key::Spare => self.spare.to_string(),
+            Key::Fence => format_size(self.fence),
+            Key::Header => format_size(self.header),
+            Key::NewestFirst => self.newest_first.to_string(),
         }
     }
 }
@@ -209,7 +236,9 @@ impl FromStr for Class {
 impl fmt::Display for Class {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())?;
-        for (index, &key) in self.kind.keys().iter().enumerate() {
+        let default = Class::of(self.kind);
+        let is_written = |key: &&Key| !key.is_rare() || self.get(**key) != default.get(**key);
+        for (index, &key) in self.kind.keys().iter().filter(is_written).enumerate() {
             let separator = if index == 0 { ':' } else { ',' };
             write!(f, "{separator}{}={}", key.name(), self.get(key))?;
         }

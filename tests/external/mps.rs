@@ -7,58 +7,118 @@ use serde_json::Value;
 
 use crate::support::{Ran, Scratch, repository};
 
+const TRACES: &str = "../shared/traces/mps";
+const CASES: &str = "../shared/cases/mps";
+
+/// The tables take each debugging pool's pool of tags for the client's. These are how many such
+/// pools a log has, and the tags that each allocates: one for each block of its debugging pool.
+const TAG_POOLS: [(&str, u64); 3] = [
+    ("116-suite-apss.log.zst", 3),
+    ("116-suite-mpmss.log.zst", 4),
+    ("118-suite-mpmss.log.zst", 2),
+];
+const TAGS_PER_POOL: u64 = 1200;
+
 fn replay(file: &str, flags: &[&str]) -> Ran {
-    let path = repository("../shared/traces/mps").join(file);
+    let paths = [TRACES, CASES].map(|folder| repository(folder).join(file));
+    let path = paths.iter().find(|path| path.exists()).unwrap();
     Scratch::new().replay(&[&[path.to_str().unwrap()], flags].concat())
 }
 
-/// Each file's name, and the figures that are given for it.
+/// The name of each file with a client's pool, and the figures that are given for it.
 fn expected() -> Vec<(String, HashMap<String, u64>)> {
-    let table = fs::read_to_string(repository("../shared/traces/mps/expected.tsv")).unwrap();
-    let mut rows = table
-        .lines()
-        .map(|line| line.split('\t').collect::<Vec<_>>());
-    let titles = rows.next().unwrap();
-    let files: Vec<_> = rows
-        .map(|cells| {
+    let mut files: Vec<(String, HashMap<String, u64>)> = Vec::new();
+    for folder in [TRACES, CASES] {
+        let table = fs::read_to_string(repository(folder).join("expected.tsv")).unwrap();
+        let mut rows = table
+            .lines()
+            .map(|line| line.split('\t').collect::<Vec<_>>());
+        let titles = rows.next().unwrap();
+        files.extend(rows.map(|cells| {
             let figures = (titles.iter().zip(&cells))
                 .filter_map(|(&title, cell)| Some((title.to_owned(), cell.parse().ok()?)));
             (cells[0].to_owned(), figures.collect())
-        })
-        .collect();
-    assert_eq!(files.len(), 20);
+        }));
+    }
+    files.retain(|(_, figures)| figures["client_pools"] > 0);
+    assert_eq!(files.len(), 22);
     files
 }
 
 #[test]
-fn counts_and_peaks_are_exact_and_footprints_are_within_a_tenth() {
-    for (file, figures) in expected()
-        .iter()
-        .filter(|(_, figures)| figures["client_pools"] > 0)
-    {
-        let run = replay(file, &["--json"]).expect(0).json();
+fn counts_and_peaks_are_exact_and_footprints_are_near_the_recorded_ones() {
+    for (file, figures) in expected() {
+        let run = replay(&file, &["--json", "--verify"]).expect(0).json();
+        assert_eq!(run["verified"], true, "{file}");
         assert_eq!(run["events"]["total"], figures["events"], "{file}");
         assert_eq!(run["events"]["unknown"], 0, "{file}");
+        let tagged = TAG_POOLS.iter().find(|(name, _)| *name == file);
+        let tag_pools = tagged.map_or(0, |&(_, count)| count);
         assert_eq!(
             run["allocs"],
-            figures["pool_allocs"] + figures["commits"],
+            figures["pool_allocs"] + figures["commits"] - tag_pools * TAGS_PER_POOL,
             "{file}"
         );
         assert_eq!(
             run["pools"].as_array().unwrap().len() as u64,
-            figures["client_pools"],
+            figures["client_pools"] - tag_pools,
             "{file}"
         );
         if let Some(&peak) = figures.get("peak_live_bytes") {
             assert_eq!(run["peak_live_bytes"], peak, "{file}");
-            let ours = run["peak_footprint_bytes"].as_u64().unwrap();
-            let recorded = figures["recorded_peak_pool_bytes"];
-            assert!(
-                ours * 10 <= recorded * 11,
-                "{file}: {ours} against {recorded}"
-            );
+        }
+        // Only a log that hides its blocks, or has an MVT pool, is approximate.
+        let percent = if run["approximate"] == true { 10 } else { 5 };
+        let ours = run["peak_footprint_bytes"].as_u64().unwrap();
+        let recorded = figures["recorded_peak_pool_bytes"];
+        assert!(
+            ours.abs_diff(recorded) * 100 <= recorded * percent,
+            "{file}: {ours} against {recorded}"
+        );
+    }
+}
+
+#[test]
+fn every_pool_but_mvt_is_placed_exactly() {
+    for (file, placements, mvt_pools) in [
+        ("116-mv", 5166, 0),
+        ("116-suite-apss", 7417, 3),
+        ("116-suite-mpmss", 12_000, 0),
+        ("117-suite-landtest", 22_004, 0),
+        ("118-debug-pool", 10_267, 0),
+        ("118-mfs", 5187, 0),
+        ("118-mvt", 0, 1),
+        ("118-suite-apss", 227, 3),
+        ("118-suite-fotest", 67, 1),
+        ("118-suite-mpmss", 7200, 0),
+        ("118-suite-mv2test", 0, 2),
+    ] {
+        let run = replay(&format!("{file}.log.zst"), &["--check-placement", "--json"]);
+        let run = run.expect(0).json();
+        assert_eq!(run["placements"], placements, "{file}");
+        let left_out = run["placement_left_out"].as_array().unwrap();
+        assert_eq!(left_out.len(), mvt_pools, "{file}");
+        for pool in left_out {
+            assert!(pool["reason"].as_str().unwrap().contains("MVT"), "{file}");
         }
     }
+}
+
+#[test]
+fn a_wrong_policy_fails_the_placement_check() {
+    for class in ["mvff:fit=last", "mvff:slot-high=false", "mvff:spare=0.1"] {
+        replay(
+            "118-suite-mpmss.log.zst",
+            &["--check-placement", "-a", class],
+        )
+        .expect(1);
+    }
+}
+
+#[test]
+fn a_debugging_pool_has_the_live_bytes_that_its_program_counted() {
+    let run = replay("118-debug-pool.log.zst", &["--json", "--verify"]);
+    assert_eq!(run.expect(0).json()["peak_live_bytes"], 161_472);
 }
 
 #[test]

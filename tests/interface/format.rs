@@ -70,6 +70,8 @@ variants! { Event:
     PoolReset { pool: Address }
     ExtentGrant { pool: Address, address: Address, size: u64 }
     ExtentReturn { pool: Address, address: Address, size: u64 }
+    PoolSettings { pool: Address, settings: Text }
+    PoolUnpredictable { pool: Address, reason: Text }
     PointCreate { point: Address, pool: Address, rank: Option<u32> }
     PointDestroy { point: Address }
     Reserve { point: Address, address: Address, size: u64, stack: u32 }

@@ -1,5 +1,7 @@
 //! MPS telemetry. Samples are written as a code and its fields to a line.
 
+use heapreplay_format::{Event, Record};
+
 use crate::{assert_says, import, notes, refusal, story};
 
 /// Version 2.0 up to a client's MVFF pool at 200, which has an MFS pool of its own inside.
@@ -52,18 +54,67 @@ fn a_pool_made_during_anothers_creation_is_internal_and_grants_follow_the_creati
     let mvt = "2A 10 600 800;2A 10 F00 C0;33 F00 1000 1 28;2D F00 1;6 1 0 8000 1000 600;\
                35 600 8 20 2000 400 1E;2D 600 1";
     let expected = "(internal pool),(internal pool),(detail),(internal pool),(detail),\
-                    mvff:align=8,extent-grant";
+                    mvff:extend-by=8192,spare=0.3,align=8,extent-grant";
     assert_eq!(after(NEW_POOL, mvt), expected);
 }
 
 #[test]
-fn a_debugging_pools_tag_pool_counts_as_the_clients() {
-    let records =
-        "2A 10 600 800;35 600 8 20 2000 400 1E;2A 10 F00 C0;33 F00 1000 1 28;2D F00 1;2D 600 1";
+fn a_debugging_pools_tags_are_internal_and_its_first_block_shows_the_fence() {
+    let records = "2A 10 600 800;34 600 1000 20 8 1 1 1;2A 10 F00 C0;33 F00 1000 1 28;2D F00 1;\
+                   2D 600 1;6 1 0 8000 1000 600;2A F00 4010 27;2A 600 8FD8 11";
+    let expected = "(detail),(internal pool),mvff:extend-by=4096,mean-size=32,align=8,\
+        slot-high=true,arena-high=true,fit=first,fence=16,extent-grant,(internal pool),\
+        alloc 0x8fd8 17";
+    assert_says(after(NEW_POOL, records), expected);
+}
+
+#[test]
+fn the_block_with_which_mv_fills_a_buffer_counts_once() {
+    let fill = "43 200 1 1000 20 4000;15 200 1 0;36 400 200 1;17 200 2000 18;39 400 18 2000 18";
     assert_says(
-        after(NEW_POOL, records),
-        "mfs:extend-by=4096,unit-size=40,mvff:align=8",
+        after(OLD_ARENA, &format!("{fill};3A 400 0")),
+        "point-create,alloc 0x2000 24,buffer-fill,buffer-empty",
     );
+    assert_says(
+        after(
+            OLD_ARENA,
+            &format!("{fill};34 400 2000 18;35 400 2000 18 0"),
+        ),
+        "point-create,(allocation of a buffer),buffer-fill,reserve,commit",
+    );
+}
+
+#[test]
+fn version_1_6_shows_the_grain_in_the_arenas_first_pool() {
+    let log = text("74 1 6 1 88 13 40 F4240;44 360 1 10000 0 30;15 360 1 0;5 1 100000 0;75 0");
+    let is_arena =
+        |record: &Record| matches!(record.event, Event::ArenaCreate { grain: 0x10000, .. });
+    assert!(import(log).unwrap().iter().any(is_arena));
+}
+
+#[test]
+fn named_events_mean_what_numbered_ones_do() {
+    let numbered = format!(
+        "{NEW_POOL};21 5 \"a] \\\"b\";23 200 5;10 1 0.5;1B 1 100000 0;2A 200 1000 18;\
+         2C 200 1000 18;1C 9"
+    );
+    let named = r#"001D EventInit           major:2 median:0 minor:0 maxCode:92 maxNameLen:19 wordWidth:64 clocksPerSec:00000000000F4240 ;
+        001C EventClockSync      clock:0000000000000000 ;
+        0009 ArenaCreateVM       arena:01 userSize:100000 chunkSize:100000 grainSize:1000 arenaClass:07["VMArena"] ;
+        002A PoolAlloc           pool:0010[unknown label 7] pReturn:0200 size:0360 ;
+        0033 PoolInitMFS         pool:02A8 extendBy:1000 extendSelf:True unitSize:0028 ;
+        002D PoolInit            pool:02A8 arena:01 ;
+        0034 PoolInitMVFF        pool:0200 extendBy:1000 avgSize:20 align:08 slotHigh:False arenaHigh:True firstFit:False ;
+        002D PoolInit            pool:0200 arena:01 ;
+        0021 Intern              stringId:05 string:"a] \"b" ;
+        0023 LabelPointer        pointer:0200["a] \"b"] stringId:05 ;
+        0010 ArenaSetSpare       arena:01 spare:   0.500 ;
+        001B CommitLimitSet      arena:01 limit:100000 res:0 ;
+        002A PoolAlloc           pool:0200["a] \"b"] pReturn:1000 size:18 ;
+        002C PoolFree            pool:0200["a] \"b"] old:1000 size:18 ;
+        001C EventClockSync      clock:09 "#;
+    let named = text(&named.replace("\n        ", ""));
+    assert_eq!(import(named).unwrap(), import(text(&numbered)).unwrap());
 }
 
 #[test]

@@ -20,6 +20,8 @@ pub(super) struct Mfs {
     fresh: Range,
     lease: Lease,
     unit: usize,
+    /// The bytes at the start of each extent that hold no unit.
+    header: usize,
     extend_by: usize,
     align: usize,
 }
@@ -35,13 +37,14 @@ impl Mfs {
             fresh: Range::at(0, 0),
             lease: class.lease(arena)?,
             unit: round_up(class.unit_size.max(size_of::<Link>()), class.align),
+            header: round_up(class.header, class.align),
             extend_by: class.extend_by,
             align: class.align,
         })
     }
 
     fn serves(&self, layout: Layout) -> Result<(), Error> {
-        let aligned = (self.unit | self.lease.grain) & (layout.align() - 1) == 0;
+        let aligned = (self.unit | self.header | self.lease.grain) & (layout.align() - 1) == 0;
         (aligned && layout.size() <= self.unit)
             .then_some(())
             .ok_or(Error::Unsupported)
@@ -59,7 +62,9 @@ unsafe impl Heap for Mfs {
             return Ok(unit);
         }
         if self.fresh.size() < self.unit {
-            self.fresh = self.lease.extend(self.unit, self.extend_by, false)?;
+            let least = self.header + self.unit;
+            self.fresh = self.lease.extend(least, self.extend_by, false)?;
+            self.fresh.base += self.header;
         }
         self.fresh.base += self.unit;
         Ok(self.lease.map.pointer(self.fresh.base - self.unit))

@@ -1,6 +1,7 @@
 //! The pool classes: policies for cutting extents into blocks.
 
 mod bump;
+mod fenced;
 mod mfs;
 mod mv;
 mod mvff;
@@ -10,6 +11,7 @@ use std::alloc::Layout;
 use std::ptr::NonNull;
 
 use self::bump::Bump;
+use self::fenced::Fenced;
 use self::mfs::Mfs;
 use self::mv::Mv;
 use self::mvff::Mvff;
@@ -27,6 +29,8 @@ impl Class {
     /// It fails if the class's alignment is above the arena's grain.
     pub fn create(&self, arena: &Arena) -> Result<Box<dyn Heap + Send>, Error> {
         Ok(match self.kind {
+            Kind::Mvff if self.fence > 0 => Box::new(Fenced::new(Mvff::new(arena, self)?, self)),
+            Kind::Mv if self.fence > 0 => Box::new(Fenced::new(Mv::new(arena, self)?, self)),
             Kind::Mvff => Box::new(Mvff::new(arena, self)?),
             Kind::Mv => Box::new(Mv::new(arena, self)?),
             Kind::Mfs => Box::new(Mfs::new(arena, self)?),
@@ -46,10 +50,16 @@ impl Class {
     /// What [`Heap::free_support`] is for this class.
     pub fn free_support(&self) -> FreeSupport {
         match self.kind {
-            Kind::Mvff | Kind::Mv => FreeSupport::Truncate,
-            Kind::Mfs | Kind::Slab => FreeSupport::Whole,
+            Kind::Mvff | Kind::Mv if self.fence == 0 => FreeSupport::Truncate,
+            Kind::Mvff | Kind::Mv | Kind::Mfs | Kind::Slab => FreeSupport::Whole,
             Kind::Bump => FreeSupport::None,
         }
+    }
+
+    /// The bytes that a block's two fences add to it.
+    #[doc(hidden)]
+    pub fn fence_bytes(&self) -> usize {
+        2 * round_up(self.fence, self.align)
     }
 
     fn lease(&self, arena: &Arena) -> Result<Lease, Error> {

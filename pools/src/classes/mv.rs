@@ -13,7 +13,7 @@ use crate::{Arena, Class, Error, FreeSupport, Heap, Identity};
 
 /// Blocks of any size, from the first gap in the first span with room. Spans are never joined.
 pub(super) struct Mv {
-    /// Gaps by rank: spans are laid out, apart, in the order of their making, so that one search
+    /// Gaps by rank: spans are laid out, apart, in the order in which they are tried, so that one search
     /// does the work of a walk along a list of spans.
     gaps: RangeSet,
     /// Each span's positions, by its first rank.
@@ -23,6 +23,7 @@ pub(super) struct Mv {
     lease: Lease,
     extend_by: usize,
     align: usize,
+    newest_first: bool,
 }
 
 /// Converts a rank to a position or back, and gives the whole span in the new terms.
@@ -43,16 +44,27 @@ impl Mv {
             lease: class.lease(arena)?,
             extend_by: class.extend_by,
             align: class.align,
+            newest_first: class.newest_first,
         })
     }
 
-    fn add_span(&mut self, size: usize) -> Result<Found, Error> {
-        let last = self.spans.last_key_value();
-        let first = last.map_or(0, |(rank, span)| rank + span.size() + 1);
-        if first > isize::MAX as usize {
-            return Err(Error::OutOfMemory);
+    /// The rank at which a new span begins, unless the ranks have run out.
+    fn first_rank(&self, span: Range) -> Option<usize> {
+        const MAX_RANK: usize = isize::MAX as usize;
+        if self.newest_first {
+            let next = self.spans.keys().next().map_or(MAX_RANK, |&rank| rank);
+            return next.checked_sub(span.size() + 1);
         }
+        let last = self.spans.last_key_value();
+        Some(last.map_or(0, |(rank, span)| rank + span.size() + 1)).filter(|&rank| rank <= MAX_RANK)
+    }
+
+    fn add_span(&mut self, size: usize) -> Result<Found, Error> {
         let span = self.lease.extend(size, self.extend_by, false)?;
+        let Some(first) = self.first_rank(span) else {
+            self.lease.give_back(span);
+            return Err(Error::OutOfMemory);
+        };
         let ranks = Range::at(first, span.size());
         self.spans.insert(first, span);
         self.ranks.insert(span.base, ranks);

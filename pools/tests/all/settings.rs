@@ -125,3 +125,35 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn settings_that_imitate_the_mps_are_written_only_when_set() {
+    for (class, ending) in [
+        ("mvff:fence=16", "spare=0.75,fence=16"),
+        ("mv:newest-first", "align=16,newest-first=true"),
+        ("mfs:header=16", "align=8,header=16"),
+    ] {
+        let written = class.parse::<Class>().unwrap().to_string();
+        assert!(written.ends_with(ending), "{written}");
+    }
+}
+
+#[test]
+fn fences_and_headers_keep_blocks_aligned_and_apart() {
+    let aligned = |align| std::alloc::Layout::from_size_align(20, align).unwrap();
+    for (class, layout, positions) in [
+        ("mvff:fence=4", bytes(20), [16, 80]),
+        ("mv:fence=15,align=1", bytes(20), [15, 65]),
+        ("mvff:fence=4", aligned(256), [256, 768]),
+        ("mfs:header=16,unit-size=40", bytes(20), [16, 56]),
+    ] {
+        let mut heap = class.parse::<Class>().unwrap().create(&arena()).unwrap();
+        let blocks = [(); 2].map(|()| heap.alloc(layout).unwrap());
+        let found = blocks.map(|block| heap.position(block).unwrap());
+        assert_eq!(found, positions, "{class}");
+        // SAFETY: the block is live, and has this layout.
+        unsafe { heap.free(blocks[0], layout) };
+        assert_eq!(heap.alloc(layout), Ok(blocks[0]), "{class}");
+        heap.check().unwrap();
+    }
+}

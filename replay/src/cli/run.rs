@@ -175,17 +175,7 @@ fn describe(
     if outcome.allocator_seconds.is_finite() {
         closing.extend(measured.map_or_else(timing, Entry::sentences));
     }
-    closing.extend(placements.map(|compared| {
-        let Placements {
-            placements,
-            placement_mismatches,
-        } = *compared;
-        let (compared, differ) = (
-            counted(placements, "placement"),
-            Count(placement_mismatches),
-        );
-        format!("Compared {compared} with the log: {differ} differ.")
-    }));
+    closing.extend(placements.into_iter().flat_map(placement_sentences));
     figures::paragraphs([
         opening.join("\n"),
         pool_table(outcome),
@@ -193,6 +183,25 @@ fn describe(
         closing.join("\n"),
         figures::process_table(summary).unwrap_or_default(),
     ])
+}
+
+fn placement_sentences(checked: &Placements) -> Vec<String> {
+    let compared = counted(checked.placements, "placement");
+    let differ = Count(checked.placement_mismatches);
+    let mut sentences = vec![format!(
+        "Compared {compared} with the log: {differ} differ."
+    )];
+    let left_out = &checked.placement_left_out;
+    sentences.extend(left_out.iter().take(ROWS_SHOWN).map(|left| {
+        let at = left.address.as_ref().map(|at| format!(" at {at}"));
+        let from = (left.compared > 0).then(|| format!(" from event {}", left.from_event));
+        let (at, from) = (at.unwrap_or_default(), from.unwrap_or_default());
+        format!("Left out pool {}{at}{from}: {}.", left.pool, left.reason)
+    }));
+    if left_out.len() > ROWS_SHOWN {
+        sentences.push("More pools were left out; `--json` lists them.".to_owned());
+    }
+    sentences
 }
 
 fn pool_table(outcome: &Outcome) -> String {

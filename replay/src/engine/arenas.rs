@@ -162,6 +162,8 @@ impl OwnPools {
         heaps: &mut Heaps<'_>,
     ) -> Performed {
         const DOING: &str = "creating a pool";
+        let completed = (self.script.as_ref()).and_then(|script| script.lock().next_class.take());
+        let logged = completed.as_ref().or(logged);
         let class = self.choice.class_for(logged).map_err(failure(at, DOING))?;
         let arena = match (arena, &self.default_arena) {
             (Some(arena), _) => self.arena(arena).cloned(),

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use heapreplay_format::Address;
-use heapreplay_pools::ExtentSource;
+use heapreplay_pools::{Class, ExtentSource};
 use memmap2::{MmapOptions, MmapRaw};
 
 /// The mirror keeps each address's offset within this, and so its alignment up to this.
@@ -38,8 +38,17 @@ impl Coverage {
 }
 
 /// Real memory laid out as the logged extents were: in the same order, touching where they touched.
+///
+/// There are two copies. A pool that may stray from the log gets the second, so that it never holds
+/// what the log grants to a pool that must not.
 pub(super) struct Script {
     mirror: MmapRaw,
+    /// The size of one copy.
+    length: usize,
+    /// Where the next call's copy lies, from the first.
+    shift: usize,
+    /// The logged class of the next pool to be made, with the settings that the log adds later.
+    pub(super) next_class: Option<Class>,
     /// The start and end of each logged stretch, and its offset in the mirror, in order.
     stretches: Vec<(u64, u64, usize)>,
     /// What the log granted for the call that comes next.
@@ -68,7 +77,11 @@ impl Script {
             stretches.push((start, end, length));
             length = length.saturating_add((end - start) as usize);
         }
-        let mirror = reserve(length.saturating_add(KEPT_ALIGNMENT as usize))?;
+        let mirror = reserve(
+            length
+                .saturating_mul(2)
+                .saturating_add(KEPT_ALIGNMENT as usize),
+        )?;
         let skip = mirror.as_ptr().align_offset(KEPT_ALIGNMENT as usize);
         stretches
             .iter_mut()
@@ -76,6 +89,9 @@ impl Script {
         let (pending, granted, unscripted) = Default::default();
         Ok(Script {
             mirror,
+            length,
+            shift: 0,
+            next_class: None,
             stretches,
             pending,
             needed: 0,
@@ -85,13 +101,19 @@ impl Script {
     }
 
     /// Readies the script for a call that asks for `needed` bytes and was granted `extents`.
-    pub(super) fn begin_call(&mut self, needed: u64, extents: VecDeque<(Address, u64)>) {
+    pub(super) fn begin_call(
+        &mut self,
+        needed: u64,
+        extents: VecDeque<(Address, u64)>,
+        may_stray: bool,
+    ) {
+        self.shift = if may_stray { self.length } else { 0 };
         (self.needed, self.pending) = (needed as usize, extents);
     }
 
-    /// What the recorded program would have called this pointer, if it is in the mirror.
+    /// What the recorded program would have called the last call's result, if it is in the mirror.
     pub(super) fn logged(&self, pointer: NonNull<u8>) -> Option<Address> {
-        let offset = self.offset_of(pointer)?;
+        let offset = self.offset_of(pointer)?.checked_sub(self.shift)?;
         let index = self
             .stretches
             .partition_point(|&(.., at)| at <= offset)
@@ -117,7 +139,7 @@ impl Script {
             .stretches
             .partition_point(|&(start, ..)| start <= address.0);
         let (start, end, at) = self.stretches[index.checked_sub(1)?];
-        let offset = at + (address.0 - start) as usize;
+        let offset = (self.shift + at).checked_add((address.0 - start) as usize)?;
         let inside = address
             .0
             .checked_add(size as u64)

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use hashbrown::{HashMap, HashSet};
 use heapreplay_format::Address;
+use heapreplay_pools::Class;
 use serde::Serialize;
 
 use super::arenas::OwnPools;
@@ -13,21 +14,48 @@ use super::extents::{Coverage, Script, SharedScript};
 use super::{ClassChoice, Engine, Performed, Watcher, put};
 use crate::Error;
 use crate::engine::{Fault, Finding};
-use crate::steps::{Moment, Op, PointId, PoolId, Source, Step, Steps};
+use crate::steps::{MAX_LISTED_POOLS, Moment, Op, PointId, PoolId, Source, Step, Steps, Summary};
 
 /// The names are JSON keys.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Placements {
     /// Allocations, resizes and buffer fills.
     pub(crate) placements: u64,
     pub(crate) placement_mismatches: u64,
+    pub(crate) placement_left_out: Vec<LeftOut>,
+}
+
+/// A pool whose addresses cannot be reproduced. The names are JSON keys.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct LeftOut {
+    /// Numbered from 1, in order of creation.
+    pub(crate) pool: usize,
+    pub(crate) address: Option<String>,
+    /// The first event that was not compared.
+    pub(crate) from_event: u64,
+    /// How many of its placements were compared before that.
+    pub(crate) compared: u64,
+    pub(crate) reason: String,
+}
+
+/// How one live pool is checked.
+struct CheckedPool {
+    serial: usize,
+    fence_bytes: u64,
+    /// The event after which its addresses may differ through no fault of its class, and why.
+    excuse: Option<(u64, String)>,
+    compared: u64,
+    is_left_out: bool,
 }
 
 pub(crate) struct PlacementCheck {
     script: SharedScript,
     budget: u64,
-    /// By pool: whether the log shows where its memory came from.
-    comparable: Vec<bool>,
+    summary: Summary,
+    pools: Vec<CheckedPool>,
+    pools_created: usize,
+    /// Each allocation point's pool.
+    points: Vec<PoolId>,
     /// The points whose next reserve got a new buffer in the recording.
     fills: HashSet<PointId>,
     /// By thread: the logged extents of its next call.
@@ -37,7 +65,7 @@ pub(crate) struct PlacementCheck {
 }
 
 impl PlacementCheck {
-    /// Reads the trace once to learn where its extents lie.
+    /// Reads the trace once to learn where its extents lie, and what it says of its pools.
     pub(crate) fn new(source: &Source) -> Result<PlacementCheck, Error> {
         let mut coverage = Coverage::default();
         let mut steps = Steps::new(source)?;
@@ -48,7 +76,7 @@ impl PlacementCheck {
                 }
             }
         }
-        steps.finish_replay()?;
+        let summary = steps.finish_replay()?;
         let name = source.trace.name();
         if coverage.is_empty() {
             return Err(Error::new(format!(
@@ -60,7 +88,10 @@ impl PlacementCheck {
         Ok(PlacementCheck {
             script: SharedScript(Arc::new(Mutex::new(script))),
             budget: source.memory_budget,
-            comparable: Vec::new(),
+            summary,
+            pools: Vec::new(),
+            pools_created: 0,
+            points: Vec::new(),
             fills: HashSet::new(),
             extents: HashMap::new(),
             counts: Placements::default(),
@@ -78,9 +109,39 @@ impl PlacementCheck {
         (self.counts, self.first_mismatch)
     }
 
-    fn begin_call(&mut self, at: Moment, needed: u64) {
+    fn create_pool(&mut self, pool: PoolId, logged: Option<&Class>) {
+        let serial = self.pools_created;
+        self.pools_created += 1;
+        let remarks = self.summary.placement.get(&serial).cloned();
+        let remarks = remarks.unwrap_or_default();
+        let class = match logged {
+            None => Err("the log names no class for it".to_owned()),
+            Some(class) if class.name() == "bump" => {
+                Err("a bump pool takes its chunks from the system".to_owned())
+            }
+            Some(class) => (class.with_settings(&remarks.settings.to_string()))
+                .map_err(|error| error.to_string()),
+        };
+        let excuse = match &class {
+            Ok(_) => (remarks.unpredictable).map(|(event, reason)| (event, reason.to_string())),
+            Err(reason) => Some((0, reason.clone())),
+        };
+        let checked = CheckedPool {
+            serial,
+            fence_bytes: class.as_ref().map_or(0, Class::fence_bytes) as u64,
+            excuse,
+            compared: 0,
+            is_left_out: false,
+        };
+        put(&mut self.pools, pool, checked);
+        self.script.lock().next_class = class.ok();
+    }
+
+    fn begin_call(&mut self, at: Moment, pool: PoolId, size: u64) {
+        let pool = &self.pools[pool as usize];
         let extents = self.extents.remove(&at.thread).unwrap_or_default();
-        self.script.lock().begin_call(needed, extents);
+        let (needed, may_stray) = (size + pool.fence_bytes, pool.excuse.is_some());
+        self.script.lock().begin_call(needed, extents, may_stray);
     }
 
     fn matches(&self, logged: Address, placed: NonNull<u8>) -> bool {
@@ -88,11 +149,30 @@ impl PlacementCheck {
     }
 
     fn compare(&mut self, at: Moment, pool: PoolId, logged: Address, placed: NonNull<u8>) {
-        if !self.comparable[pool as usize] {
+        let matches = self.matches(logged, placed);
+        let pool = &mut self.pools[pool as usize];
+        if pool.is_left_out {
             return;
         }
+        // A pool that was exact until its excuse is compared for as long as it stays so.
+        if let Some((_, reason)) = (pool.excuse.as_ref()).filter(|(event, _)| *event < at.event)
+            && (!matches || pool.compared == 0)
+        {
+            pool.is_left_out = true;
+            let usage = self.summary.pools.get(pool.serial);
+            let listed = &mut self.counts.placement_left_out;
+            listed.extend((listed.len() < MAX_LISTED_POOLS).then(|| LeftOut {
+                pool: pool.serial + 1,
+                address: usage.map(|usage| usage.address.to_string()),
+                from_event: at.event,
+                compared: pool.compared,
+                reason: reason.clone(),
+            }));
+            return;
+        }
+        pool.compared += 1;
         self.counts.placements += 1;
-        if self.matches(logged, placed) {
+        if matches {
             return;
         }
         self.counts.placement_mismatches += 1;
@@ -119,16 +199,15 @@ impl Watcher for PlacementCheck {
             Op::Fill { point } => drop(self.fills.insert(point)),
             Op::PoolCreate {
                 pool, ref class, ..
-            } => {
-                // Bump pools take their chunks from the system, so no arena can grant them.
-                let from_arena = class.as_ref().is_some_and(|class| class.name() != "bump");
-                put(&mut self.comparable, pool, from_arena);
-            }
+            } => self.create_pool(pool, class.as_deref()),
+            Op::PointCreate { point, pool } => put(&mut self.points, point, pool),
             Op::Alloc { block, .. } | Op::Realloc { block, .. } => {
-                self.begin_call(step.at, block.size);
+                self.begin_call(step.at, block.pool, block.size);
             }
-            Op::Reserve { layout, .. } => self.begin_call(step.at, layout.size() as u64),
-            Op::Span { needed, .. } => self.begin_call(step.at, needed),
+            Op::Reserve { point, layout, .. } => {
+                self.begin_call(step.at, self.points[point as usize], layout.size() as u64);
+            }
+            Op::Span { block, needed } => self.begin_call(step.at, block.pool, needed),
             _ => {}
         }
         Ok(())

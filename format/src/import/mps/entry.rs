@@ -1,11 +1,9 @@
-//! What each code means in each version of the telemetry.
+//! The records of the telemetry, decoded.
 
+use super::codes::Kind;
 use super::fields::{Body, Fields};
 use crate::import::Fault;
 use crate::{Address, Event, Text};
-
-pub(super) const DETAIL: &str = "detail";
-pub(super) const COLLECTION: &str = "garbage collection";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Version {
@@ -52,10 +50,29 @@ impl Header {
 /// A pool's class, as far as a replay cares.
 #[derive(Clone)]
 pub(super) enum Class {
-    /// The settings for our pool of the same class.
-    Manual(Text),
-    Mvt,
+    Manual(Manual),
     Collected,
+}
+
+/// A manual class, with what is logged of it. `settings` are for our class of the same name.
+#[derive(Clone)]
+pub(super) enum Manual {
+    Mvff {
+        settings: String,
+        align: u64,
+        slot_high: bool,
+    },
+    Mv {
+        settings: String,
+    },
+    Mfs {
+        extend_by: u64,
+        unit: u64,
+        extends_itself: bool,
+    },
+    Mvt {
+        settings: String,
+    },
 }
 
 /// One record. Pools, buffers and arenas are named by their addresses.
@@ -75,7 +92,8 @@ pub(super) enum Entry {
         arena: Address,
         class: &'static str,
         size: u64,
-        grain: u64,
+        /// Version 1.6 does not log it.
+        grain: Option<u64>,
     },
     ArenaDestroy {
         arena: Address,
@@ -169,89 +187,7 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    ClockSync,
-    Intern,
-    Label,
-    CreateVm(&'static str),
-    CreateClient,
-    ArenaDestroy,
-    ArenaExtend,
-    CommitLimit,
-    SpareLimit,
-    SpareFraction,
-    ArenaAlloc,
-    ArenaFree,
-    Mvff,
-    Mv,
-    Mfs,
-    Mvt,
-    Collected,
-    PoolInit,
-    PoolFinish,
-    PoolAlloc,
-    PoolFree,
-    BufferInit,
-    BufferInitRank,
-    Reserve,
-    Commit,
-    Fill,
-    Empty,
-    BufferFinish,
-    Unused(&'static str),
-}
-
 impl Kind {
-    fn of(version: Version, code: u16) -> Option<Kind> {
-        use Version::{One, Two};
-        Some(match (version, code) {
-            (One, 0x75) | (Two, 0x1c) => Kind::ClockSync,
-            (One, 0x1a) | (Two, 0x21) => Kind::Intern,
-            (One, 0x1b) | (Two, 0x22 | 0x23) => Kind::Label,
-            (One, 0x05) | (Two, 0x09) => Kind::CreateVm("vm"),
-            (One, 0x06) => Kind::CreateVm("vm-unzoned"),
-            (One, 0x11) | (Two, 0x08) => Kind::CreateClient,
-            (One, 0x12) | (Two, 0x0a) => Kind::ArenaDestroy,
-            (One, 0x2f) | (Two, 0x0b) => Kind::ArenaExtend,
-            (One, 0x63) | (Two, 0x1b) => Kind::CommitLimit,
-            (One, 0x64) => Kind::SpareLimit,
-            (Two, 0x10) => Kind::SpareFraction,
-            (One, 0x65) | (Two, 0x06) => Kind::ArenaAlloc,
-            (One, 0x66) | (Two, 0x0c) => Kind::ArenaFree,
-            (One, 0x67) | (Two, 0x07) => Kind::Unused("refused extent"),
-            (One, 0x42) | (Two, 0x34) => Kind::Mvff,
-            (One, 0x43) => Kind::Mv,
-            (One, 0x44) | (Two, 0x33) => Kind::Mfs,
-            (One, 0x4d) | (Two, 0x35) => Kind::Mvt,
-            (One, 0x47..=0x4c) | (Two, 0x2e..=0x32 | 0x36) => Kind::Collected,
-            (One, 0x15) | (Two, 0x2d) => Kind::PoolInit,
-            (One, 0x16) | (Two, 0x2b) => Kind::PoolFinish,
-            (One, 0x17) | (Two, 0x2a) => Kind::PoolAlloc,
-            (One, 0x18) | (Two, 0x2c) => Kind::PoolFree,
-            (One, 0x36 | 0x51) | (Two, 0x16 | 0x18) => Kind::BufferInit,
-            (One, 0x52) | (Two, 0x17) => Kind::BufferInitRank,
-            (One, 0x34) | (Two, 0x19) => Kind::Reserve,
-            (One, 0x35) | (Two, 0x12) => Kind::Commit,
-            (One, 0x39) | (Two, 0x14) => Kind::Fill,
-            (One, 0x3a) | (Two, 0x13) => Kind::Empty,
-            (One, 0x37) | (Two, 0x15) => Kind::BufferFinish,
-            // Traces, scanning, barriers, generations, messages and polls.
-            (One, 0x01..=0x04 | 0x07 | 0x0a..=0x0f | 0x1c..=0x22 | 0x24 | 0x26..=0x2a | 0x32)
-            | (One, 0x3c | 0x3d | 0x3f..=0x41 | 0x6d..=0x73 | 0x76..=0x78 | 0x80..=0x82 | 0x84)
-            | (One, 0x87 | 0x88)
-            | (Two, 0x01..=0x05 | 0x0d..=0x0f | 0x1a | 0x1e..=0x20 | 0x25 | 0x26 | 0x29 | 0x37)
-            | (Two, 0x3c..=0x3f | 0x41..=0x54) => Kind::Unused(COLLECTION),
-            // The header, meters, lands, segments, zones and virtual memory.
-            (One, 0x08 | 0x09 | 0x13 | 0x14 | 0x19 | 0x2b..=0x2e | 0x3b | 0x68..=0x6c | 0x74)
-            | (One, 0x79 | 0x85)
-            | (Two, 0x11 | 0x1d | 0x24 | 0x27 | 0x28 | 0x38..=0x3b | 0x40 | 0x55..=0x5c) => {
-                Kind::Unused(DETAIL)
-            }
-            _ => return None,
-        })
-    }
-
     /// Struct expressions evaluate their fields in the order written, which is the record's.
     fn parse(self, version: Version, fields: &mut Fields<'_>) -> Option<Entry> {
         if let Kind::Unused(reason) = self {
@@ -274,15 +210,15 @@ impl Kind {
                 id: fields.word()?,
             },
             Kind::CreateVm(_) | Kind::CreateClient => {
-                let (class, usual_grain) = match self {
-                    Kind::CreateVm(class) => (class, 4096),
-                    _ => ("client", 8192),
+                let class = match self {
+                    Kind::CreateVm(class) => class,
+                    _ => "client",
                 };
                 let size = fields.word()?;
                 let grain = if is_old {
-                    usual_grain
+                    None
                 } else {
-                    fields.word_after(1)?
+                    Some(fields.word_after(1)?)
                 };
                 Entry::ArenaCreate {
                     arena,
@@ -327,13 +263,9 @@ impl Kind {
                     Some(Address(fields.word()?))
                 },
             },
-            Kind::Mvff | Kind::Mv | Kind::Mfs => Entry::PoolClass {
+            Kind::Mvff | Kind::Mv | Kind::Mfs | Kind::Mvt => Entry::PoolClass {
                 pool,
-                class: Class::Manual(self.settings(is_old, fields)?.into()),
-            },
-            Kind::Mvt => Entry::PoolClass {
-                pool,
-                class: Class::Mvt,
+                class: Class::Manual(self.manual_class(is_old, fields)?),
             },
             Kind::Collected => Entry::PoolClass {
                 pool,
@@ -384,21 +316,38 @@ impl Kind {
         })
     }
 
-    fn settings(self, is_old: bool, fields: &mut Fields<'_>) -> Option<String> {
+    fn manual_class(self, is_old: bool, fields: &mut Fields<'_>) -> Option<Manual> {
+        if self == Kind::Mvt {
+            // MVT takes segments that hold its largest block. It takes no more of them while more
+            // than its fragmentation limit, a percentage, is free.
+            let (max_size, limit) = (fields.word_after(2)?.max(1), fields.word_after(1)?.min(100));
+            let settings = format!("extend-by={max_size},spare={}", limit as f64 / 100.0);
+            return Some(Manual::Mvt { settings });
+        }
         // In 1.6 the arena comes first.
         let extend_by = fields.word_after(is_old.into())?;
         if self == Kind::Mfs {
-            let ([_extends_itself], unit) = (fields.flags(is_old)?, fields.word()?);
-            return Some(format!("mfs:extend-by={extend_by},unit-size={unit}"));
+            let ([extends_itself], unit) = (fields.flags(is_old)?, fields.word()?);
+            return Some(Manual::Mfs {
+                extend_by,
+                unit,
+                extends_itself,
+            });
         }
         let sizes = format!("extend-by={extend_by},mean-size={}", fields.word()?);
         if self == Kind::Mv {
-            return Some(format!("mv:{sizes},max-size={},align=8", fields.word()?));
+            let settings = format!("{sizes},max-size={}", fields.word()?);
+            return Some(Manual::Mv { settings });
         }
         let (align, [slot_high, arena_high, first_fit]) = (fields.word()?, fields.flags(is_old)?);
         let fit = if first_fit { "first" } else { "last" };
-        Some(format!(
-            "mvff:{sizes},align={align},slot-high={slot_high},arena-high={arena_high},fit={fit}"
-        ))
+        let settings = format!(
+            "{sizes},align={align},slot-high={slot_high},arena-high={arena_high},fit={fit}"
+        );
+        Some(Manual::Mvff {
+            settings,
+            align,
+            slot_high,
+        })
     }
 }

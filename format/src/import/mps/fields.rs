@@ -11,7 +11,10 @@ use crate::import::scan::Scan;
 #[derive(Clone, Copy)]
 pub(super) enum Body<Bytes> {
     Binary(Bytes),
+    /// From `mpseventcnv`: numbers, all in hexadecimal.
     Text(Bytes),
+    /// From `mpseventtxt`: each field is `name:value`, and a word may have `["a label"]` after it.
+    Named(Bytes),
 }
 
 impl<Bytes> Body<Bytes> {
@@ -19,7 +22,13 @@ impl<Bytes> Body<Bytes> {
         match self {
             Body::Binary(bytes) => Body::Binary(convert(bytes)),
             Body::Text(bytes) => Body::Text(convert(bytes)),
+            Body::Named(bytes) => Body::Named(convert(bytes)),
         }
+    }
+
+    pub(super) fn bytes(self) -> Bytes {
+        let (Body::Binary(bytes) | Body::Text(bytes) | Body::Named(bytes)) = self;
+        bytes
     }
 }
 
@@ -27,29 +36,51 @@ impl<Bytes> Body<Bytes> {
 pub(super) struct Fields<'a> {
     bytes: &'a [u8],
     is_text: bool,
+    is_named: bool,
     offset: usize,
 }
 
 impl<'a> Fields<'a> {
     pub(super) fn new(body: Body<&'a [u8]>) -> Fields<'a> {
-        let (Body::Binary(bytes) | Body::Text(bytes)) = body;
         Fields {
-            bytes,
-            is_text: matches!(body, Body::Text(_)),
+            bytes: body.bytes(),
+            is_text: !matches!(body, Body::Binary(_)),
+            is_named: matches!(body, Body::Named(_)),
             offset: 0,
         }
     }
 
-    fn printed(&mut self) -> &'a [u8] {
+    /// The text from the next field's value on.
+    fn value(&self) -> Option<Scan<'a>> {
         let mut scan = Scan(self.bytes);
-        let field = scan.field();
+        if self.is_named {
+            scan.word();
+            scan.take(":")?;
+        }
+        Some(Scan(scan.0.trim_ascii_start()))
+    }
+
+    fn printed(&mut self) -> Option<&'a [u8]> {
+        let mut scan = self.value()?;
+        let field = scan.run(|byte| !byte.is_ascii_whitespace() && byte != b'[');
+        if self.is_named && scan.take("[").is_some() {
+            // The label may be `unknown label 7`, which has no quotes.
+            quoted(&mut scan);
+            scan.run(|byte| byte != b']');
+            scan.take("]");
+        }
         self.bytes = scan.0;
-        field
+        Some(field)
     }
 
     fn integer(&mut self, width: usize) -> Option<u64> {
         if self.is_text {
-            return number(self.printed(), 16);
+            return match (self.printed()?, self.is_named, width) {
+                (b"True", true, 1) => Some(1),
+                (b"False", true, 1) => Some(0),
+                (digits, true, 4) => number(digits, 10),
+                (digits, ..) => number(digits, 16),
+            };
         }
         let start = self.offset.next_multiple_of(width);
         self.offset = start + width;
@@ -93,7 +124,7 @@ impl<'a> Fields<'a> {
 
     pub(super) fn double(&mut self) -> Option<f64> {
         if self.is_text {
-            return str::from_utf8(self.printed()).ok()?.parse().ok();
+            return str::from_utf8(self.printed()?).ok()?.parse().ok();
         }
         self.word().map(f64::from_bits)
     }
@@ -104,17 +135,23 @@ impl<'a> Fields<'a> {
             let rest = self.bytes.get(self.offset..)?;
             return Some(shortened(&rest[..memchr::memchr(0, rest)?]));
         }
-        let quoted = self.bytes.trim_ascii_start().strip_prefix(b"\"")?;
-        let (mut text, mut bytes) = (Vec::new(), quoted.iter());
-        // A line break in the string ends the line, and with it all that we keep.
-        while let Some(&byte) = bytes.next().filter(|&&byte| byte != b'"') {
-            text.push(if byte == b'\\' { *bytes.next()? } else { byte });
-        }
-        Some(shortened(&text))
+        Some(shortened(&quoted(&mut self.value()?)?))
     }
 
     /// The whole of a record that we do not know.
     pub(super) fn rest(&self) -> Text {
         shortened(self.bytes)
     }
+}
+
+/// Takes a string in quotes, and gives its contents.
+fn quoted(scan: &mut Scan<'_>) -> Option<Vec<u8>> {
+    scan.take("\"")?;
+    let (mut text, mut bytes) = (Vec::new(), scan.0.iter());
+    // A line break in the string ends the line, and with it all that we keep.
+    while let Some(&byte) = bytes.next().filter(|&&byte| byte != b'"') {
+        text.push(if byte == b'\\' { *bytes.next()? } else { byte });
+    }
+    scan.0 = bytes.as_slice();
+    Some(text)
 }

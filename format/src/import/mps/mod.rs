@@ -1,13 +1,20 @@
-//! Telemetry from the Memory Pool System: `mpsio.log`, or the text that `mpseventcnv` makes of it.
+//! Telemetry from the Memory Pool System: `mpsio.log`, or the text that `mpseventcnv` and
+//! `mpseventtxt` make of it.
 //!
-//! `fields` and `entry` decode a record, `order` sorts the records by time, and `meaning` makes
-//! exactly one of our events from each.
+//! `codes`, `fields` and `entry` decode a record, `order` sorts the records by time, and `meaning`
+//! makes exactly one of our events from each. `survey` holds those back while `evidence` works out
+//! the settings that are not logged.
 
+mod codes;
 mod entry;
+mod evidence;
 mod extents;
 mod fields;
 mod meaning;
 mod order;
+mod ranges;
+mod spare;
+mod survey;
 
 use byteorder::{ByteOrder, LittleEndian};
 
@@ -111,11 +118,17 @@ fn text_clock(scan: &mut Scan<'_>) -> Option<u64> {
 fn text_record(line: &[u8]) -> Option<(u64, u16, Body<&[u8]>)> {
     let mut scan = Scan(line);
     let (clock, code) = (text_clock(&mut scan)?, number(scan.field(), 16)?);
-    Some((
-        clock,
-        code.try_into().ok()?,
-        Body::Text(scan.0.trim_ascii_start()),
-    ))
+    let numbers = scan.0.trim_ascii_start();
+    // `mpseventtxt` adds the event's name, which could not be a number.
+    let name = scan.field();
+    let is_name = name == b"[Unknown]"
+        || name.first().is_some_and(u8::is_ascii_alphabetic)
+            && !name.iter().all(u8::is_ascii_hexdigit);
+    let body = match is_name {
+        true => Body::Named(scan.0.trim_ascii_start()),
+        false => Body::Text(numbers),
+    };
+    Some((clock, code.try_into().ok()?, body))
 }
 
 impl by_line::Importer for Telemetry {
@@ -125,7 +138,7 @@ impl by_line::Importer for Telemetry {
         let Some((clock, code, body)) = text_record(line.text) else {
             return match text_clock(&mut Scan(line.text)) {
                 Some(_) => Err(Fault::Expected(
-                    "a clock and a code, as mpseventcnv prints them",
+                    "a clock and a code, as mpseventcnv and mpseventtxt print them",
                 )),
                 None => Ok(Reading::Foreign),
             };

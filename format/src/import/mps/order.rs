@@ -64,8 +64,7 @@ impl Telemetry {
         output: &mut Output,
     ) -> Result<(), Fault> {
         let Some(version) = self.version else {
-            let (Body::Binary(bytes) | Body::Text(bytes)) = body;
-            self.early_bytes += bytes.len();
+            self.early_bytes += body.bytes().len();
             if self.early_bytes > MAX_BYTES_BEFORE_HEADER || self.early.len() == MAX_FLUSH_RECORDS {
                 return Err(Fault::Refused(NO_HEADER.into()));
             }

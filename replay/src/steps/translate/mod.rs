@@ -30,7 +30,13 @@ use crate::error::{Cause, Refusal};
 
 /// Whether a record has an event number. Remarks about the trace do not.
 pub(crate) fn is_counted(event: &Event) -> bool {
-    !matches!(event, Event::Note { .. } | Event::Incomplete { .. })
+    !matches!(
+        event,
+        Event::Note { .. }
+            | Event::Incomplete { .. }
+            | Event::PoolSettings { .. }
+            | Event::PoolUnpredictable { .. }
+    )
 }
 
 /// One pass over a trace, as steps.
@@ -177,6 +183,12 @@ impl Feed {
                     .summary
                     .incomplete
                     .get_or_insert_with(|| reason.clone());
+                return Ok(());
+            }
+            event @ (Event::PoolSettings { pool, .. } | Event::PoolUnpredictable { pool, .. }) => {
+                if self.source.includes(record) {
+                    translator.remark_on_placement(*pool, event);
+                }
                 return Ok(());
             }
             Event::ProcessStart { .. } | Event::ProcessEnd { .. }

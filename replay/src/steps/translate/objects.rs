@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use heapreplay_format::{Address, Text};
+use heapreplay_format::{Address, Event, Text};
 use heapreplay_pools::{Class, FreeSupport};
 
 use super::blocks::BlockMap;
@@ -168,7 +168,7 @@ impl Translator {
         let entry = PoolEntry {
             address,
             arena,
-            serial: self.summary.pools.len(),
+            serial: self.summary.pools_created,
             align: class
                 .as_ref()
                 .map_or(default_align, |class| class.alignment() as u64),
@@ -181,6 +181,7 @@ impl Translator {
             points: BTreeSet::new(),
         };
         let pool = self.pools.create(address, entry)?;
+        self.summary.pools_created += 1;
         if let Some(arena) = arena {
             self.arenas.entries[arena].pools.insert(address);
         }
@@ -245,6 +246,21 @@ impl Translator {
             .map(|pool| self.pools.entries[pool].serial);
         if let Some(usage) = serial.and_then(|serial| self.summary.pools.get_mut(serial)) {
             usage.label = Some(text.clone());
+        }
+    }
+
+    pub(super) fn remark_on_placement(&mut self, pool: Address, remark: &Event) {
+        let Some(pool) = self.pools.get(pool) else {
+            return;
+        };
+        let (all, serial) = (&mut self.summary.placement, self.pools.entries[pool].serial);
+        let remarks = all.entry(serial).or_default();
+        match remark {
+            Event::PoolSettings { settings, .. } => remarks.settings = settings.clone(),
+            Event::PoolUnpredictable { reason, .. } => {
+                (remarks.unpredictable).get_or_insert_with(|| (self.at.event, reason.clone()));
+            }
+            _ => {}
         }
     }
 

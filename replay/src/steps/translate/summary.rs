@@ -59,6 +59,15 @@ pub(crate) struct PoolUsage {
     pub(crate) peak_live_bytes: u64,
 }
 
+/// What a trace says of how to reproduce one pool's addresses.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PlacementRemarks {
+    /// To add to its class.
+    pub(crate) settings: Text,
+    /// The event after which it cannot be done, and why.
+    pub(crate) unpredictable: Option<(u64, Text)>,
+}
+
 /// The reasons for which translation itself discards an event.
 #[derive(Clone, Copy)]
 pub(super) enum Discard {
@@ -99,6 +108,9 @@ pub(crate) struct Summary {
     pub(crate) unknown: Vec<(Moment, u64)>,
     pub(crate) leftovers: Leftovers,
     pub(crate) pools: Vec<PoolUsage>,
+    pub(super) pools_created: usize,
+    /// By each pool's place in the order of creation.
+    pub(crate) placement: BTreeMap<usize, PlacementRemarks>,
     /// The event at which the live bytes first reached their peak.
     pub(crate) peak_event: u64,
     /// The time of the last record.

@@ -1,11 +1,18 @@
 //! Makes one event of each record, telling what the program did from what the MPS did for itself.
 
+mod buffers;
+mod pools;
+
 use std::collections::VecDeque;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::entry::{Action, COLLECTION, Class, DETAIL, Entry, Version};
+use self::buffers::Buffer;
+use self::pools::{NewPool, Pool};
+use super::codes::DETAIL;
+use super::entry::{Entry, Version};
 use super::extents::Extents;
+use super::survey::Survey;
 use crate::import::output::Output;
 use crate::import::{Fault, MAX_TABLE_ENTRIES};
 use crate::{Address, Event, Text};
@@ -17,10 +24,14 @@ const MAX_OBJECTS: usize = 1 << 20;
 const MAX_INTERNED_BYTES: usize = 64 << 20;
 /// Smaller blocks, of which the MPS has very many, cannot be a pool's descriptor.
 const MIN_DESCRIPTOR_BYTES: u64 = 64;
+/// The grains that arenas have by default.
+const VM_GRAIN: u64 = 4096;
+const CLIENT_GRAIN: u64 = 8192;
 
 const INTERNAL: &str = "internal pool";
-const NON_CLIENT: &str = "non-client buffer";
 const MVT_NOTE: &str = "MVT pools are replayed on mvff, which places blocks differently.";
+const FENCE_NOTE: &str = "The fenceposts of a debugging pool count towards its footprint, and not \
+    towards live bytes. Its tags count towards neither.";
 const HOT_NOTE: &str = "This MPS log has no PoolAlloc events, so there is nothing to replay. The \
     default (hot) build of the MPS leaves them out: link with the cool build, and run with \
     MPS_TELEMETRY_CONTROL=all.";
@@ -30,25 +41,14 @@ const IDLE_NOTE: &str = "This MPS log has no allocation from a client's MVFF, MV
     so there is nothing to replay. Record with MPS_TELEMETRY_CONTROL=all from the program's start.";
 
 /// An event, or the reason why there is none.
-type Outcome = Result<Event, &'static str>;
+pub(super) type Outcome = Result<Event, &'static str>;
 
 #[derive(Default)]
 struct Arena {
     /// Its class, from its creation to its destruction. Its first pools are logged before that.
     class: Option<&'static str>,
     pools: usize,
-}
-
-struct Pool {
-    arena: Address,
-    /// Why its events are discarded, unless it is the client's and manually managed.
-    discard: Option<&'static str>,
-}
-
-struct Buffer {
-    discard: Option<&'static str>,
-    /// The end of the memory that it was last filled with.
-    limit: u64,
+    grain: Option<u64>,
 }
 
 #[derive(Default)]
@@ -58,11 +58,12 @@ pub(super) struct Meaning {
     arenas: HashMap<Address, Arena>,
     pools: HashMap<Address, Pool>,
     buffers: HashMap<Address, Buffer>,
-    /// The class of each pool that is being created.
-    classes: HashMap<Address, Class>,
+    classes: HashMap<Address, NewPool>,
+    newest_pool: Address,
     /// Live blocks of internal pools, any of which may become a pool's descriptor.
     descriptors: HashSet<Address>,
     extents: Option<Extents>,
+    survey: Survey,
     strings: HashMap<u64, Text>,
     interned_bytes: usize,
     logs_allocs: bool,
@@ -70,6 +71,7 @@ pub(super) struct Meaning {
     has_client_allocs: bool,
     has_collected_pool: bool,
     has_mvt: bool,
+    has_fenced_pool: bool,
 }
 
 impl Meaning {
@@ -92,8 +94,12 @@ impl Meaning {
 
     pub(super) fn end(&mut self, output: &mut Output) -> Result<(), Fault> {
         self.emit_all_but(0, output)?;
+        self.survey.end(output);
         if self.has_mvt {
-            output.note(MVT_NOTE);
+            output.note_approximation(MVT_NOTE);
+        }
+        if self.has_fenced_pool {
+            output.note(FENCE_NOTE);
         }
         match (
             self.has_client_allocs,
@@ -126,11 +132,8 @@ impl Meaning {
                 MAX_OBJECTS,
                 "arenas, pools or buffers",
             )?;
-            output.reach_micros(micros);
             let outcome = self.interpret(entry)?;
-            output.push(outcome.unwrap_or_else(|reason| Event::Discarded {
-                reason: reason.into(),
-            }));
+            self.survey.add(micros, outcome, output);
         }
         Ok(())
     }
@@ -180,7 +183,14 @@ impl Meaning {
                 size,
                 grain,
             } => {
-                self.arenas.entry(arena).or_default().class = Some(class);
+                let entry = self.arenas.entry(arena).or_default();
+                let usual = if class == "client" {
+                    CLIENT_GRAIN
+                } else {
+                    VM_GRAIN
+                };
+                let grain = grain.or(entry.grain).unwrap_or(usual);
+                (entry.class, entry.grain) = (Some(class), Some(grain));
                 Ok(Event::ArenaCreate {
                     arena,
                     class: class.into(),
@@ -227,7 +237,7 @@ impl Meaning {
                 })
             }
             Entry::PoolClass { pool, class } => {
-                self.classes.insert(pool, class);
+                self.begin_pool(pool, class);
                 Err(DETAIL)
             }
             Entry::PoolInit { pool, arena } => self.create_pool(pool, arena),
@@ -257,77 +267,23 @@ impl Meaning {
         class.map(|_| Event::ArenaDestroy { arena }).ok_or(DETAIL)
     }
 
-    /// The pool, if its events are to be replayed.
-    fn client(&self, pool: Address) -> Result<Address, &'static str> {
-        self.pools
-            .get(&pool)
-            .map_or(Some(INTERNAL), |pool| pool.discard)
-            .map_or(Ok(pool), Err)
-    }
-
-    /// Whether a pool whose descriptor is already allocated has yet to log its class.
-    fn is_creating_pool(&self) -> bool {
-        let mut allocated_later = Vec::new();
-        self.entries_ahead().any(|entry| match *entry {
-            Entry::PoolAlloc { address, .. } if self.descriptors.contains(&address) => {
-                allocated_later.push(address);
-                false
-            }
-            Entry::PoolClass { pool, .. } => {
-                self.descriptors.contains(&pool) && !allocated_later.contains(&pool)
-            }
-            _ => false,
-        })
-    }
-
-    fn create_pool(&mut self, pool: Address, arena: Address) -> Outcome {
-        let is_clients = self.descriptors.remove(&pool) && !self.is_creating_pool();
-        let class = match self.classes.remove(&pool) {
-            Some(Class::Collected) => {
-                self.has_collected_pool = true;
-                Err(COLLECTION)
-            }
-            Some(Class::Manual(settings)) if is_clients => Ok(settings),
-            Some(Class::Mvt) if is_clients => {
-                self.has_mvt = true;
-                Ok("mvff:align=8".into())
-            }
-            _ => Err(INTERNAL),
-        };
-        self.arenas.entry(arena).or_default().pools += 1;
-        self.pools.insert(
-            pool,
-            Pool {
-                arena,
-                discard: class.as_ref().err().copied(),
-            },
-        );
-        class.map(|class| Event::PoolCreate { pool, arena, class })
-    }
-
-    fn finish_pool(&mut self, pool: Address) -> Outcome {
-        let Pool { arena, discard } = self.pools.remove(&pool).ok_or(INTERNAL)?;
-        let is_last = self.arenas.get_mut(&arena).is_some_and(|arena| {
-            arena.pools = arena.pools.saturating_sub(1);
-            arena.pools == 0 && arena.class == Some("client")
-        });
-        match discard {
-            None => Ok(Event::PoolDestroy { pool }),
-            // A client arena does not log its destruction, but the end of its own pools shows it.
-            Some(_) if is_last => self.destroy_arena(arena),
-            Some(reason) => Err(reason),
-        }
-    }
-
     fn alloc(&mut self, pool: Address, address: Address, size: u64) -> Result<Outcome, Fault> {
-        let pool = self.client(pool);
         self.logs_allocs = true;
-        self.has_client_allocs |= pool.is_ok();
-        if pool.is_err() && size >= MIN_DESCRIPTOR_BYTES {
-            Fault::unless_below(self.descriptors.len(), MAX_TABLE_ENTRIES, "internal blocks")?;
-            self.descriptors.insert(address);
+        if let Err(reason) = self.client(pool) {
+            if size >= MIN_DESCRIPTOR_BYTES {
+                Fault::unless_below(self.descriptors.len(), MAX_TABLE_ENTRIES, "internal blocks")?;
+                self.descriptors.insert(address);
+            }
+            if let Some(nodes) = self.nodes_in(pool) {
+                *nodes += 1;
+            }
+            return Ok(Err(reason));
         }
-        Ok(pool.map(|pool| Event::Alloc {
+        self.has_client_allocs = true;
+        if self.is_reserved_next(address) {
+            return Ok(Err("allocation of a buffer"));
+        }
+        Ok(Ok(Event::Alloc {
             pool,
             address,
             size,
@@ -338,19 +294,17 @@ impl Meaning {
     }
 
     fn free(&mut self, pool: Address, address: Address, size: u64) -> Outcome {
-        self.client(pool)
-            .inspect_err(|_| _ = self.descriptors.remove(&address))?;
-        // Release 1.118 frees the unused end of a buffer just before it says that it is unused.
-        let next = self
-            .entries_ahead()
-            .find(|entry| !matches!(entry, Entry::ClockSync { .. }));
-        if let Some(&Entry::Buffer {
-            buffer,
-            action: Action::Empty { unused },
-        }) = next
-            && unused == size
-            && self.buffers.get(&buffer).map(|buffer| buffer.limit) == address.0.checked_add(size)
-        {
+        if let Err(reason) = self.client(pool) {
+            if self.descriptors.remove(&address) {
+                // The creation of a pool may fail after its class is logged.
+                self.classes.remove(&address);
+            }
+            if let Some(nodes) = self.nodes_in(pool) {
+                *nodes = nodes.saturating_sub(1);
+            }
+            return Err(reason);
+        }
+        if self.is_unused_end(address, size) {
             return Err("unused end of buffer");
         }
         Ok(Event::Free {
@@ -358,89 +312,5 @@ impl Meaning {
             address,
             size,
         })
-    }
-
-    fn create_buffer(&mut self, point: Address, pool: Address, is_mutator: bool) -> Outcome {
-        if self.buffers.contains_key(&point) {
-            return Err("duplicate buffer init");
-        }
-        let pool = if is_mutator {
-            self.client(pool)
-        } else {
-            Err(NON_CLIENT)
-        };
-        self.buffers.insert(
-            point,
-            Buffer {
-                discard: pool.err(),
-                limit: 0,
-            },
-        );
-        // Each level of the buffer's class logs its own init, and only the last has the rank.
-        let rank = self.entries_ahead().take(4).find_map(|entry| match *entry {
-            Entry::BufferInit { buffer, rank, .. } if buffer == point => rank,
-            _ => None,
-        });
-        pool.map(|pool| Event::PointCreate { point, pool, rank })
-    }
-
-    fn use_buffer(&mut self, point: Address, action: Action) -> Outcome {
-        let buffer = self.buffers.get_mut(&point).ok_or(NON_CLIENT)?;
-        let discard = buffer.discard;
-        match action {
-            Action::Fill { address, size, .. } => buffer.limit = address.0.saturating_add(size),
-            Action::Finish => _ = self.buffers.remove(&point),
-            _ => {}
-        }
-        discard.map_or(Ok(()), Err)?;
-        Ok(match action {
-            Action::Reserve { address, size } => Event::Reserve {
-                point,
-                address,
-                size,
-                stack: 0,
-            },
-            Action::Commit { address, size } => Event::Commit {
-                point,
-                address,
-                size,
-            },
-            Action::Fill {
-                needed,
-                address,
-                size,
-            } => {
-                self.has_client_allocs = true;
-                if self.reserve_follows(point) {
-                    Event::BufferFill {
-                        point,
-                        address,
-                        size,
-                    }
-                } else {
-                    Event::BufferSpan {
-                        point,
-                        address,
-                        size,
-                        needed,
-                    }
-                }
-            }
-            Action::Empty { unused } => Event::BufferEmpty { point, unused },
-            Action::Finish => Event::PointDestroy { point },
-        })
-    }
-
-    /// Whether the reserve that caused a fill is logged. If the log ends first, as the last was.
-    fn reserve_follows(&mut self, point: Address) -> bool {
-        let next = self.entries_ahead().find_map(|entry| match *entry {
-            Entry::Buffer { buffer, action } if buffer == point => Some(action),
-            _ => None,
-        });
-        let is_near_end = self.ahead.len() < LOOKAHEAD;
-        self.logs_reserves = next.map_or(is_near_end && self.logs_reserves, |action| {
-            matches!(action, Action::Reserve { .. })
-        });
-        self.logs_reserves
     }
 }
