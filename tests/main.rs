@@ -14,6 +14,8 @@ mod record;
 mod report;
 mod run;
 mod samples;
+mod servers;
+mod settings;
 mod shrink;
 mod sigchld;
 mod sites;

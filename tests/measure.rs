@@ -12,35 +12,40 @@ use serde_json::{Value, json};
 
 use crate::support::{Ran, Scratch};
 
-const MIB: u64 = 1 << 20;
-const WATCHED: &str = "./libwatched.so";
+pub(crate) const MIB: u64 = 1 << 20;
+pub(crate) const WATCHED: &str = "./libwatched.so";
 
 /// A folder with the trace as `t.txt`, and `watched_malloc.c` built.
-fn scratch_with(trace: &str) -> Scratch {
+pub(crate) fn scratch_with(trace: &str) -> Scratch {
     let scratch = Scratch::new();
     scratch.write("t.txt", trace);
     scratch.compile("watched_malloc.c", WATCHED, &["-shared", "-fPIC"]);
     scratch
 }
 
-fn alloc(thread: u64, block: u64, size: u64) -> String {
+pub(crate) fn alloc(thread: u64, block: u64, size: u64) -> String {
     format!(
         "thread={thread} alloc address={:#x} size={size}\n",
         (block + 1) << 30
     )
 }
 
-fn free(thread: u64, block: u64) -> String {
+pub(crate) fn free(thread: u64, block: u64) -> String {
     format!("thread={thread} free address={:#x}\n", (block + 1) << 30)
 }
 
-fn compare(scratch: &Scratch, allocators: &[&str], flags: &[&str]) -> Ran {
+pub(crate) fn compare(scratch: &Scratch, allocators: &[&str], flags: &[&str]) -> Ran {
     let named = allocators.iter().flat_map(|&allocator| ["-a", allocator]);
     let args: Vec<&str> = ["compare", "t.txt"].into_iter().chain(named).collect();
     scratch.replay(&[&args, flags].concat())
 }
 
-fn results(scratch: &Scratch, allocators: &[&str], flags: &[&str], status: i32) -> Vec<Value> {
+pub(crate) fn results(
+    scratch: &Scratch,
+    allocators: &[&str],
+    flags: &[&str],
+    status: i32,
+) -> Vec<Value> {
     let ran = compare(
         scratch,
         allocators,
@@ -245,15 +250,16 @@ fn the_users_own_preload_does_not_reach_system() {
 }
 
 #[test]
-fn pace_keeps_the_pause_in_which_a_delayed_purge_comes_due() {
-    let later = format!("time=1.2 {}", alloc(0, 1, 10));
-    let scratch = scratch_with(&(alloc(0, 0, 32 * MIB) + &free(0, 0) + &later));
-    let final_rss = |flags: &[&str]| {
+fn a_delayed_purge_comes_due_in_a_logged_pause_with_or_without_pace() {
+    let final_rss = |pause: f64, flags: &[&str]| {
+        let later = format!("time={pause} {}", alloc(0, 1, 10));
+        let scratch = scratch_with(&(alloc(0, 0, 32 * MIB) + &free(0, 0) + &later));
         let results = results(&scratch, &[&format!("{WATCHED}:LINGER=1100")], flags, 0);
         results[0]["final_rss_bytes"].as_u64().unwrap()
     };
-    assert!(final_rss(&[]) >= 32 * MIB);
-    assert!(final_rss(&["--pace", "--timeout", "1"]) < MIB);
+    assert!(final_rss(1.09, &[]) >= 32 * MIB);
+    assert!(final_rss(1.2, &[]) < MIB);
+    assert!(final_rss(1.2, &["--pace", "--timeout", "1"]) < MIB);
 }
 
 /// The library's finding when `event`, halfway through a trace, asks for `size` bytes.
@@ -397,7 +403,7 @@ fn the_table_marks_the_best_and_ends_with_a_verdict() {
     assert!(ran.stdout.contains("Mode: serial") && ran.stdout.contains("touching every page"));
     assert!(
         ran.stdout
-            .ends_with("Verdict: system. Beyond the noise, no other is faster or smaller.\n")
+            .ends_with("Verdict: system. Beyond the noise, no other is faster or smaller.\nTo deploy system: preload nothing, and set no variable.\n")
     );
     let twins = compare(&scratch, &["system", "system"], &["--json"])
         .expect(0)

@@ -1,75 +1,49 @@
-//! Why a replay could not be done at all. What an allocator did wrong is a `Finding` instead.
+//! Why a command could not be done at all. What an allocator did wrong is a `Finding` instead.
 
-use heapreplay_format::Address;
+use std::fmt::Display;
+use std::io;
 
-use crate::steps::Moment;
-
-/// Why a trace could not be replayed: bad input, a limit or a failure of the system.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub(crate) struct Error(pub(crate) Cause);
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Cause {
-    #[error(transparent)]
-    Read(heapreplay_format::Error),
-    /// The log contradicts itself, or passes a limit, at this event.
-    #[error("{file}: {at}: {}", .refusal.cause)]
-    Event {
-        file: String,
-        at: Moment,
-        refusal: Refusal,
-    },
-    #[error("{what}: {source}")]
-    Io {
-        what: String,
-        source: std::io::Error,
-    },
-    #[error("{0}")]
-    Other(String),
-}
-
-/// Why one event cannot be translated.
+/// Bad input, a limit, or a failure of the system. Each module declares the errors that it raises.
 #[derive(Debug)]
-pub(crate) struct Refusal {
-    pub(crate) cause: String,
-    /// The block, pool or point whose history explains it.
-    pub(crate) subject: Address,
-}
+pub(crate) struct Error(Box<dyn std::error::Error + Send + Sync>);
 
-impl Refusal {
-    #[cold]
-    pub(crate) fn new(subject: Address, cause: std::fmt::Arguments<'_>) -> Box<Refusal> {
-        Box::new(Refusal {
-            cause: cause.to_string(),
-            subject,
-        })
-    }
+/// A file or an action that the system refused.
+#[derive(Debug, thiserror::Error)]
+#[error("{what}: {source}")]
+struct Io {
+    what: String,
+    source: io::Error,
 }
 
 impl Error {
-    pub(crate) fn new(message: impl Into<String>) -> Error {
-        Error(Cause::Other(message.into()))
+    /// For `map_err`: names the file or the action that failed.
+    pub(crate) fn io(what: impl Display) -> impl FnOnce(io::Error) -> Error {
+        move |source| {
+            let what = what.to_string();
+            Io { what, source }.into()
+        }
+    }
+
+    /// The cause, if it is of this type.
+    pub(crate) fn cause<T: std::error::Error + 'static>(&self) -> Option<&T> {
+        self.0.downcast_ref()
     }
 
     /// Whether whoever read our output has stopped, which is no failure of ours.
     pub(crate) fn is_closed_pipe(&self) -> bool {
-        matches!(&self.0, Cause::Io { source, .. } if source.kind() == std::io::ErrorKind::BrokenPipe)
-    }
-
-    /// For `map_err`: names the file or the action that failed.
-    pub(crate) fn io(what: impl std::fmt::Display) -> impl FnOnce(std::io::Error) -> Error {
-        move |source| {
-            Error(Cause::Io {
-                what: what.to_string(),
-                source,
-            })
-        }
+        self.cause::<Io>()
+            .is_some_and(|io| io.source.kind() == io::ErrorKind::BrokenPipe)
     }
 }
 
-impl From<heapreplay_format::Error> for Error {
-    fn from(error: heapreplay_format::Error) -> Error {
-        Error(Cause::Read(error))
+impl<T: std::error::Error + Send + Sync + 'static> From<T> for Error {
+    fn from(cause: T) -> Error {
+        Error(Box::new(cause))
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
     }
 }

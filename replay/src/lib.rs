@@ -32,6 +32,8 @@ mod allocator;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "cli")]
+mod compare;
 mod engine;
 mod error;
 mod gate;

@@ -77,3 +77,36 @@ fn androids_systemui_replays_on_393_real_threads() {
         }
     }
 }
+
+#[test]
+fn a_library_is_identified_and_its_settings_checked_by_name_or_by_path() {
+    let scratch = Scratch::new();
+    scratch.write("t.txt", "alloc address=0x10 size=16\n");
+    for (family, slip, meant) in [
+        ("jemalloc", "MALLOC_CONF=narena:1", "MALLOC_CONF=narenas:1"),
+        (
+            "mimalloc",
+            "MIMALLOC_RESET_DELAY=1s",
+            "MIMALLOC_RESET_DELAY=1000",
+        ),
+        (
+            "tcmalloc",
+            "TCMALLOC_RELEASERATE=10",
+            "TCMALLOC_RELEASE_RATE=10",
+        ),
+    ] {
+        let by_name = compare(&scratch, &["t.txt", "-a", &format!("{family}:{slip}")]).remove(0);
+        std::fs::copy(
+            by_name["library"].as_str().unwrap(),
+            scratch.path("copy.so"),
+        )
+        .unwrap();
+        let by_path = compare(&scratch, &["t.txt", "-a", &format!("./copy.so:{slip}")]).remove(0);
+        for setup in [&by_name["setup"], &by_path["setup"]] {
+            assert_eq!(setup["family"], family);
+            assert!(setup["version"].as_str().unwrap() > "1", "{setup}");
+            let said = setup["ineffective"][0].as_str().unwrap();
+            assert!(said.ends_with(&format!("did you mean {meant}?")), "{said}");
+        }
+    }
+}

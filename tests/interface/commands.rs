@@ -28,14 +28,29 @@ pub(crate) fn commands() -> Vec<String> {
     names.map(str::to_owned).collect()
 }
 
-/// A failure lists the lines that are gone, which break a promise, and the new ones to pin.
+/// Each line has a subject and some of its names, so a new name is pinned by a new line. A failure
+/// lists the names that are gone, which break a promise, and the new ones to pin.
 #[track_caller]
 fn assert_pinned(pinned: &str, actual: &[String]) {
-    let pinned: BTreeSet<_> = pinned.lines().filter(|it| !it.starts_with('#')).collect();
-    let actual: BTreeSet<_> = actual.iter().map(String::as_str).collect();
-    let [gone, new] = [&pinned - &actual, &actual - &pinned].map(Vec::from_iter);
-    let (gone, new) = (gone.join("\n"), new.join("\n"));
+    let pinned = names(pinned.lines().filter(|it| !it.starts_with('#')));
+    let actual = names(actual.iter().map(String::as_str));
+    let [gone, new] = [&pinned - &actual, &actual - &pinned].map(|names| {
+        let names = Vec::from_iter(names);
+        let subjects = names.chunk_by(|a, b| a.0 == b.0);
+        let lines = subjects.map(|it| {
+            it.iter()
+                .fold(format!("{}:", it[0].0), |line, it| line + " " + it.1)
+        });
+        Vec::from_iter(lines).join("\n")
+    });
     assert!(pinned == actual, "gone:\n{gone}\nnew:\n{new}\n");
+}
+
+fn names<'a>(lines: impl Iterator<Item = &'a str>) -> BTreeSet<(&'a str, &'a str)> {
+    let lines = lines.filter_map(|line| line.split_once(':'));
+    lines
+        .flat_map(|(subject, names)| names.split_whitespace().map(move |name| (subject, name)))
+        .collect()
 }
 
 #[test]

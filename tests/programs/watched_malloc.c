@@ -4,11 +4,15 @@
    BALLAST=MIB    holds that much from the moment it is loaded
    STALL=1        notes a call of "constructor", and never returns from it
    LINGER=MS      keeps a large freed block until a call comes that much later
+   SWEEP=MS       a thread of its own frees that block instead, waking that often in a timed wait
+   DOZE=1         that thread waits by usleep
+   SHARE=MIB      as BALLAST, in shared memory
    SPIN=N         burns N rounds of a loop in each malloc
    Some sizes make malloc crash, hang, fail or hoard: see `misbehave`. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,12 +40,34 @@ static void hoard(size_t mebibytes) {
 static void note(const char *call, size_t size);
 static int misbehave(size_t size);
 
+static void *sweep(void *unused) {
+    pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    pthread_cond_t never = PTHREAD_COND_INITIALIZER;
+    pthread_mutex_lock(&mutex);
+    for (long period = setting("SWEEP");;) {
+        struct timespec due;
+        clock_gettime(CLOCK_REALTIME, &due);
+        due.tv_sec += period / 1000;
+        if (setting("DOZE"))
+            usleep(period * 1000);
+        else
+            while (pthread_cond_timedwait(&never, &mutex, &due) == 0)
+                continue;
+        __libc_free(__atomic_exchange_n(&lingering, NULL, __ATOMIC_SEQ_CST));
+    }
+    return unused;
+}
+
 __attribute__((constructor)) static void start(void) {
     if (getenv("CALL_LOG"))
         call_log = open(getenv("CALL_LOG"), O_WRONLY | O_CREAT | O_APPEND, 0600);
     linger_ms = setting("LINGER");
     spin = setting("SPIN");
     hoard(setting("BALLAST"));
+    mmap(NULL, setting("SHARE") << 20, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    pthread_t sweeper;
+    if (setting("SWEEP"))
+        pthread_create(&sweeper, NULL, sweep, NULL);
     if (setting("STALL")) {
         note("constructor", 0);
         misbehave(7002);

@@ -4,9 +4,8 @@ use std::ffi::c_int;
 use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 
-use serde::{Deserialize, Serialize};
-
 use super::optional::{MALLCTL, MALLOC_TRIM, MALLOPT};
+use crate::steps::Control;
 
 /// The parameters of `mallopt` that are replayed: `M_MXFAST`, `M_TRIM_THRESHOLD`, `M_TOP_PAD`,
 /// `M_MMAP_THRESHOLD`, `M_MMAP_MAX`, `M_ARENA_TEST` and `M_ARENA_MAX`.
@@ -15,24 +14,6 @@ const PARAMETERS: [c_int; 7] = [1, -1, -2, -3, -4, -7, -8];
 /// jemalloc's number for all arenas at once, and the highest that one arena can have.
 const ALL_ARENAS: u32 = 4096;
 const LAST_ARENA: u32 = 4094;
-
-/// A recorded call of `mallopt`, `malloc_trim` or `mallctl`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Control {
-    Mallopt {
-        parameter: i64,
-        value: i64,
-    },
-    MallocTrim {
-        pad: u64,
-    },
-    /// `width` is the size of the value in bytes, or 0 for a command.
-    Mallctl {
-        name: String,
-        value: i64,
-        width: u64,
-    },
-}
 
 impl Control {
     /// Makes the call, unless it is one that a trace may not ask for. It never allocates.

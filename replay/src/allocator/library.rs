@@ -42,6 +42,17 @@ const KNOWN: [Known; 3] = [
     },
 ];
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{name} is not installed: install {debian_package} (Debian, Ubuntu) or {fedora_package} \
+     (Fedora), or give -a the path of its library"
+)]
+struct NotInstalled {
+    name: &'static str,
+    debian_package: &'static str,
+    fedora_package: &'static str,
+}
+
 impl Known {
     pub(crate) fn named(name: &str) -> Option<&'static Known> {
         KNOWN.iter().find(|known| known.name == name)
@@ -53,11 +64,13 @@ impl Known {
             debian_package,
             fedora_package,
             ..
-        } = self;
-        Error::new(format!(
-            "{name} is not installed: install {debian_package} (Debian, Ubuntu) or \
-             {fedora_package} (Fedora), or give -a the path of its library"
-        ))
+        } = *self;
+        NotInstalled {
+            name,
+            debian_package,
+            fedora_package,
+        }
+        .into()
     }
 }
 

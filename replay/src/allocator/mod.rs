@@ -1,8 +1,10 @@
 //! The allocator that `-a` names.
 
+mod backend;
 mod choice;
 #[allow(dead_code, reason = "the commands do not use all of it yet")]
 mod control;
+mod global;
 #[allow(dead_code, reason = "the commands do not use all of it yet")]
 mod identity;
 pub(crate) mod library;
@@ -17,14 +19,12 @@ mod setup;
 use std::fmt;
 use std::str::FromStr;
 
+pub(crate) use self::backend::Backend;
 pub(crate) use self::choice::ClassChoice;
-#[allow(unused_imports, reason = "the commands do not use it yet")]
-pub(crate) use self::control::Control;
 pub(crate) use self::identity::{Family, Identity, Version};
 pub(crate) use self::malloc::Malloc;
 pub(crate) use self::null::Null;
 pub(crate) use self::settings::Setting;
-#[allow(unused_imports, reason = "the commands do not use it yet")]
 pub(crate) use self::setup::Setup;
 
 pub(crate) const LIBRARIES: [&str; 4] = ["system", "jemalloc", "mimalloc", "tcmalloc"];

@@ -84,6 +84,11 @@ impl Setup {
         }
     }
 
+    /// As the user gave it.
+    pub(crate) fn name(&self) -> &str {
+        &self.allocator.name
+    }
+
     /// The name of its row: as the user gave it, with any variables that it inherits.
     pub(crate) fn label(&self) -> String {
         if self.inherited.is_empty() {
@@ -190,7 +195,7 @@ impl Serialize for Setup {
 
 impl Allocator {
     /// The name or path of its malloc library.
-    fn library(&self) -> Option<&str> {
+    pub(crate) fn library(&self) -> Option<&str> {
         match &self.kind {
             AllocatorKind::Library { library, .. } => Some(library),
             _ => None,
@@ -241,7 +246,7 @@ impl Allocator {
         }
     }
 
-    fn of_library(library: &str, settings: Vec<Variable>) -> Allocator {
+    pub(super) fn of_library(library: &str, settings: Vec<Variable>) -> Allocator {
         let mut name = library.to_owned();
         for (index, (variable, value)) in settings.iter().enumerate() {
             name += &format!("{}{variable}={value}", if index == 0 { ':' } else { ',' });

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use heapreplay_format::{Event, Trace, Writer};
 
+use super::usage::Misuse;
 use super::{Status, terminal};
 use crate::Error;
 use crate::steps::is_counted;
@@ -28,8 +29,7 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
         .extension()
         .is_some_and(|it| it.eq_ignore_ascii_case("txt"))
     {
-        let advice = "convert writes .evlog; for the text form, use `replay dump TRACE > FILE`";
-        return Err(Error::new(advice));
+        return Err(Misuse::ConvertToText.into());
     }
     let mut reader = Trace::open(&args.trace)?.reader()?;
     let name = args.output.display();

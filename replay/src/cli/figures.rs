@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 
 use super::terminal::Table;
-use crate::engine::Finding;
-use crate::engine::run::Outcome;
+use crate::engine::{Finding, Outcome};
 use crate::steps::{Process, Source, Summary};
 use crate::system::units::{Count, counted, shortened};
 use crate::verify::history::Explained;
@@ -18,6 +17,14 @@ pub(super) fn merge(object: &mut Value, more: Value) {
     if let (Value::Object(object), Value::Object(more)) = (object, more) {
         object.extend(more);
     }
+}
+
+/// Environment variables, as an object.
+pub(super) fn variables_json(variables: &[(String, String)]) -> Value {
+    let pairs = variables
+        .iter()
+        .map(|(name, value)| (name.clone(), json!(value)));
+    Value::Object(pairs.collect())
 }
 
 pub(super) fn summary_json(source: &Source, summary: &Summary) -> Value {
@@ -34,8 +41,13 @@ pub(super) fn summary_json(source: &Source, summary: &Summary) -> Value {
 }
 
 /// The object that `run` prints, and that `compare` lists.
-pub(super) fn outcome_json(source: &Source, outcome: &Outcome) -> Value {
-    let summary = &outcome.summary;
+pub(super) fn outcome_json(
+    source: &Source,
+    summary: &Summary,
+    allocator: &str,
+    outcome: &Outcome,
+    seconds: Option<f64>,
+) -> Value {
     let pools = summary.pools.iter().enumerate().map(|(serial, pool)| {
         let replayed = outcome.pools.get(serial);
         json!({
@@ -51,8 +63,8 @@ pub(super) fn outcome_json(source: &Source, outcome: &Outcome) -> Value {
         "events": summary.events,
         "discards": summary.discards,
         "leftovers": summary.leftovers,
-        "allocator": outcome.allocator,
-        "allocator_seconds": outcome.allocator_seconds,
+        "allocator": allocator,
+        "allocator_seconds": seconds,
         "peak_footprint_bytes": outcome.peak_footprint,
         "pools": pools.collect::<Vec<_>>(),
         "finding": outcome.finding.as_deref().map(finding_json),

@@ -1,6 +1,6 @@
 //! The arguments that name a trace, shared by the commands that read one.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use heapreplay_format::{Event, Record, Trace};
@@ -9,7 +9,7 @@ use super::terminal;
 use crate::Error;
 use crate::steps::{ProcessChoice, Source};
 use crate::system::machine;
-use crate::worker::supervise::Limits;
+use crate::worker::Limits;
 
 #[derive(clap::Args)]
 pub(super) struct TraceArgs {
@@ -28,7 +28,12 @@ impl TraceArgs {
     }
 
     pub(super) fn open(&self) -> Result<Source, Error> {
-        Source::new(Trace::open(self.path())?, self.process)
+        self.open_at(&self.path())
+    }
+
+    /// Another trace, with the same choice of process.
+    pub(super) fn open_at(&self, path: &Path) -> Result<Source, Error> {
+        Source::new(Trace::open(path)?, self.process)
     }
 }
 

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use heapreplay_format::Trace;
 
-use crate::allocator::{Allocator, ClassChoice};
-use crate::engine::Engine;
+use crate::allocator::{Allocator, Backend, ClassChoice};
+use crate::engine::{Engine, Replay, Stop, Watcher};
 use crate::gate::baseline::Baseline;
 use crate::gate::config::Config;
 use crate::sites::profile::Profile;
-use crate::steps::{Source, Steps};
+use crate::steps::{Batches, Source, Steps, TraceError};
 
 /// Translates a trace. Errors are fine; only a panic is a finding.
 pub fn translate(trace: Trace) {
@@ -25,14 +25,31 @@ pub fn replay(trace: Trace, memory_budget: u64) {
         return;
     };
     source.memory_budget = memory_budget;
-    let mut steps = Steps::new(&source).expect("it was read a moment ago");
-    let mut engine = Engine::on_pools(&ClassChoice::Recorded, memory_budget);
-    while let Ok(batch @ [_, ..]) = steps.next_batch() {
-        if engine.perform(batch, &mut ()).is_err() {
-            break;
+    /// Checks the invariants once the replay has gone as far as it can.
+    struct Invariants;
+    impl Watcher for Invariants {
+        fn finish(&mut self, engine: &Engine<'_>) -> Result<(), Stop> {
+            assert_eq!(engine.check(), Ok(()));
+            Ok(())
         }
     }
-    assert_eq!(engine.check(), Ok(()));
+    let replay = |source: &Source| {
+        let mut steps = Steps::new(source).expect("it was read a moment ago");
+        let engine = Engine::new(&Backend::Pools(ClassChoice::Recorded), memory_budget);
+        (Replay::here(engine).run(&mut steps, &mut Invariants), steps)
+    };
+    let (outcome, steps) = replay(&source);
+    let stopped_at = match outcome {
+        Ok(outcome) => outcome.finding.map(|finding| finding.at.event),
+        Err(error) => match error.cause() {
+            Some(TraceError::Event { at, .. }) => Some(at.event),
+            _ => None,
+        },
+    };
+    if let Some(event) = stopped_at {
+        source.stop_at = event;
+        drop(replay(&source));
+    }
     let _ = steps.finish();
 }
 

@@ -2,14 +2,14 @@
 
 use std::ffi::{c_char, c_int};
 
-use crate::worker::{self, Skill};
+use crate::worker::{self, JobKind};
 use crate::{measure, report, verify};
 
-const SKILLS: [Skill; 4] = [
-    Skill::of::<verify::Trial>(),
-    Skill::of::<measure::Idle>(),
-    Skill::of::<measure::Pass>(),
-    Skill::of::<report::Observe>(),
+const JOBS: [JobKind; 4] = [
+    JobKind::of::<verify::Trial>(),
+    JobKind::of::<measure::Idle>(),
+    JobKind::of::<measure::Run>(),
+    JobKind::of::<report::Observe>(),
 ];
 
 /// If this process was started as a worker, does its job and exits.
@@ -19,5 +19,5 @@ const SKILLS: [Skill; 4] = [
 /// The arguments are the process's own, and the global allocator has not been used yet.
 pub unsafe extern "C" fn serve_if_worker(count: c_int, arguments: *const *const c_char) {
     // SAFETY: the caller's promise.
-    unsafe { worker::serve_if_worker(count, arguments, &SKILLS) }
+    unsafe { worker::serve_if_worker(count, arguments, &JOBS) }
 }

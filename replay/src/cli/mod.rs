@@ -20,7 +20,7 @@ mod shrink;
 mod sites;
 mod stats;
 mod terminal;
-mod verdict;
+mod usage;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -30,7 +30,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::jobs::serve_if_worker;
 use crate::Error;
-pub use crate::worker::OwnHeap;
+pub use crate::system::logged_time::{read as read_clock, wait_until};
+pub use crate::system::own_heap::OwnHeap;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::input::warn_if_incomplete;
 use super::sites::{SiteArgs, site_cell, site_json};
 use super::terminal::{self, Table};
+use super::usage::Misuse;
 use super::{Status, figures};
 use crate::Error;
 use crate::sites::profile::{Builder, Figures, Histogram, Profile, Saved, Store, is_profile};
@@ -75,9 +76,7 @@ pub(super) fn explain(saved: &Saved, profile: &Path) {
 
 pub(super) fn open_output(path: &Path, inputs: &[impl AsRef<Path>]) -> Result<Store, Error> {
     if path == "-" {
-        return Err(Error::new(
-            "a profile is added to, so it needs a file and not standard output",
-        ));
+        return Err(Misuse::ProfilePrinted.into());
     }
     output::refuse_input(path, inputs)?;
     let store = Store::new(path)?;
@@ -98,9 +97,7 @@ fn load(path: &Path) -> Result<Profile, Error> {
         }
     }
     if !builder.has_stacks() {
-        return Err(Error::new(format!(
-            "{name} has no call stacks; record with `replay record --stacks`"
-        )));
+        return Err(Misuse::NoStacks(name.to_string()).into());
     }
     Ok(builder.take().into())
 }

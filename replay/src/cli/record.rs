@@ -8,6 +8,7 @@ use std::process::ExitStatus;
 use heapreplay_recorder::{C_HEADER, CommandRecorder, Outcome};
 
 use super::input::parse_size;
+use super::usage::Misuse;
 use super::{Status, profile, terminal};
 use crate::Error;
 use crate::sites::profile::{LiveProfile, Store};
@@ -69,9 +70,7 @@ fn record(args: &Args, program: &Path, arguments: &[OsString]) -> Result<Outcome
         || Path::new(program.file_name().unwrap_or_default()).with_added_extension("evlog");
     let log = args.output.clone().unwrap_or_else(named_for_program);
     if log == Path::new("-") {
-        return Err(Error::new(
-            "standard output belongs to the program; give -o a file",
-        ));
+        return Err(Misuse::LogPrinted.into());
     }
     let inputs: Vec<&Path> = args
         .command
@@ -84,17 +83,13 @@ fn record(args: &Args, program: &Path, arguments: &[OsString]) -> Result<Outcome
         .max_size(args.max_size)
         .wait_for_all(args.wait)
         .stacks(args.stacks);
-    let run = |recorder: CommandRecorder| {
-        recorder
-            .run(program, arguments)
-            .map_err(|error| Error::new(error.to_string()))
-    };
+    let run = |recorder: CommandRecorder| recorder.run(program, arguments).map_err(Error::from);
     let Some(path) = &args.profile else {
         return run(recorder);
     };
     let store = profile::open_output(path, &inputs)?;
     if Store::new(&log).is_ok_and(|log| log == store) {
-        return Err(Error::new("the log and the profile need a file each"));
+        return Err(Misuse::LogIsProfile.into());
     }
     let mut live = LiveProfile::new(store);
     let outcome = run(recorder.watch(&mut |record| live.observe(record)))?;

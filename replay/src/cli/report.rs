@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use super::input::{BudgetArgs, TimeoutArgs, TraceArgs};
 use super::terminal::{self, Table};
+use super::usage::Misuse;
 use super::{Status, compare, figures};
 use crate::Error;
-use crate::allocator::{Allocator, AllocatorKind, LIBRARIES};
+use crate::allocator::{Allocator, LIBRARIES};
 use crate::report::{
     Footprint, MAX_ALLOCATORS, Observation, Placement, Report, notable, page, verdict,
 };
@@ -64,23 +65,17 @@ fn parse_event(text: &str) -> Result<u64, String> {
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     let takes_stdout = args.output.as_ref().is_some_and(|path| path == "-");
     if takes_stdout && args.json {
-        return Err(Error::new(
-            "the page and the JSON cannot both go to standard output",
-        ));
+        return Err(Misuse::PageAndJsonPrinted.into());
     }
     if args.allocator.len() > MAX_ALLOCATORS {
-        return Err(Error::new(format!(
-            "a report takes at most {MAX_ALLOCATORS} allocators"
-        )));
+        return Err(Misuse::TooManyAllocators(MAX_ALLOCATORS).into());
     }
     if args
         .allocator
         .iter()
-        .any(|allocator| matches!(allocator.kind, AllocatorKind::Null))
+        .any(|allocator| !allocator.has_memory())
     {
-        return Err(Error::new(
-            "`null` places no blocks, so there is nothing to report of it",
-        ));
+        return Err(Misuse::ReportOnControl.into());
     }
     args.output
         .iter()

@@ -1,20 +1,26 @@
 //! `replay run`, which is also what a bare `replay TRACE` does.
 
-use serde_json::json;
+use std::time::Instant;
+
+use serde_json::{Value, json};
 
 use super::Status;
 use super::figures::{self, ROWS_SHOWN};
 use super::input::{BudgetArgs, TraceArgs};
-use super::measuring::{Entry, MeasureArgs};
+use super::measuring::{self, MeasureArgs};
 use super::terminal::{self, Table};
+use super::usage::Misuse;
 use crate::Error;
-use crate::allocator::{Allocator, AllocatorKind};
-use crate::engine::run::{self, Outcome};
-use crate::engine::{Engine, PlacementCheck, Placements};
-use crate::steps::{Source, Summary};
+use crate::allocator::Allocator;
+use crate::compare::{Comparison, Timing};
+use crate::engine::{
+    Engine, ExtentSurvey, Fault, Outcome, PlacementCheck, Placements, Replay, Threads,
+};
+use crate::measure::Stopwatch;
+use crate::steps::{Source, Steps, Summary, Translation};
 use crate::system::units::{Bytes, Count, Seconds, counted};
 use crate::verify::history::{self, Explained};
-use crate::verify::{InWorker, verify};
+use crate::verify::{Subject, verify};
 use crate::worker::Worker;
 
 /// Replay a trace; `replay TRACE` does the same
@@ -51,26 +57,33 @@ pub(super) struct Args {
     json: bool,
 }
 
-/// What `run` has to report.
-struct Ran {
-    entry: Option<Entry>,
+/// What `run` has to print.
+struct Printed {
+    /// After a finding, of the events before it.
+    summary: Summary,
     outcome: Outcome,
-    placements: Option<Placements>,
+    details: Details,
+}
+
+enum Details {
+    /// Verification found a fault, so there was no other replay.
+    None,
+    /// The seconds in the allocator.
+    Timed(f64),
+    Placed(f64, Placements),
+    Measured(Box<Comparison>),
 }
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     let source = args.budget.apply(args.input.open()?);
-    let ran = perform(args, &source).map_err(|error| history::explain_error(&source, error))?;
-    let finding = ran.outcome.finding.clone();
+    let printed = perform(args, &source).map_err(|error| history::explain_error(&source, error))?;
+    let finding = printed.outcome.finding.clone();
     let fault = finding
         .map(|finding| Explained::new(&source, finding))
         .transpose()?;
+    let name = args.allocator.to_string();
     if args.json {
-        let mut object = match &ran.entry {
-            Some(entry) => entry.json(&source),
-            None => figures::outcome_json(&source, &ran.outcome),
-        };
-        figures::merge(&mut object, json!(ran.placements));
+        let mut object = to_json(&source, &name, &printed)?;
         object["finding"] = json!(fault.as_ref().map(figures::explained_json));
         if args.verify {
             object["verified"] = json!(fault.is_none());
@@ -82,8 +95,7 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
             None if args.verify => "Verified: no faults.".to_owned(),
             None => String::new(),
         };
-        let figures = describe(&ran.outcome, ran.placements.as_ref(), ran.entry.as_ref());
-        terminal::print(&figures::paragraphs([figures, last]))?;
+        terminal::print(&figures::paragraphs([describe(&name, &printed), last]))?;
     }
     Ok(if fault.is_some() {
         Status::Finding
@@ -93,71 +105,106 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
 }
 
 /// Verification is a replay of its own, so that it is in none of the figures.
-fn perform(args: &Args, source: &Source) -> Result<Ran, Error> {
-    let limits = args.measuring.timeout.limits(source);
-    if args.verify
-        && let Some(finding) = verify(&InWorker::new(&args.allocator, limits)?, source)?.finding
+fn perform(args: &Args, source: &Source) -> Result<Printed, Error> {
+    let (allocator, limits) = (&args.allocator, args.measuring.timeout.limits(source));
+    let is_measured = allocator.is_malloc() || args.rss || args.measuring.needs_worker();
+    let classes = args
+        .check_placement
+        .then(|| allocator.classes().ok_or(Misuse::PlacementOffPools));
+    let classes = classes.transpose()?;
+    // A plain replay needs no tape, and so no room on a disk.
+    if !(args.verify || is_measured || args.check_placement) {
+        let (mut steps, mut stopwatch) = (Steps::new(source)?, Stopwatch::default());
+        let engine = Engine::new(&allocator.backend(), source.memory_budget);
+        let outcome = Replay::here(engine).run(&mut steps, &mut stopwatch)?;
+        let details = Details::Timed(stopwatch.0.as_secs_f64());
+        return Printed::new(source, outcome, details, || steps.finish_replay());
+    }
+    let subject = args
+        .verify
+        .then(|| Subject::in_worker(allocator, limits))
+        .transpose()?;
+    let mut check = classes.map(|classes| (classes, ExtentSurvey::default()));
+    let translation = Translation::showing(source, |steps| {
+        check.iter_mut().for_each(|(_, it)| it.add(steps))
+    })?;
+    let whole = || Ok(translation.summary.clone());
+    if let Some(subject) = &subject
+        && let Some(finding) = verify(subject, &translation.tape, Threads::InTurn)?.finding
     {
-        let outcome = Outcome {
-            summary: run::summary_before(source, &finding)?,
-            allocator: args.allocator.to_string(),
-            allocator_seconds: f64::NAN,
-            peak_footprint: None,
-            pools: Vec::new(),
-            finding: Some(finding),
-        };
-        return Ok(Ran {
-            entry: None,
+        return Printed::new(source, finding.into(), Details::None, whole);
+    }
+    let (outcome, details) = if let Some((classes, survey)) = check {
+        let start = Instant::now();
+        let (outcome, placements) = PlacementCheck::run(survey, &translation, classes)?;
+        (
             outcome,
-            placements: None,
-        });
-    }
-    let is_library = matches!(args.allocator.kind, AllocatorKind::Library { .. });
-    if !args.check_placement && (is_library || args.rss || args.measuring.needs_worker()) {
-        let workers = [Worker::new(&args.allocator, limits)?];
-        let entry = args.measuring.measure(source, &workers, false)?.1.remove(0);
-        return Ok(Ran {
-            outcome: entry.outcome.clone(),
-            entry: Some(entry),
-            placements: None,
-        });
-    }
-    let (outcome, placements) = replay(args, source)?;
-    Ok(Ran {
-        entry: None,
-        outcome,
-        placements,
-    })
-}
-
-/// Replays in this process.
-fn replay(args: &Args, source: &Source) -> Result<(Outcome, Option<Placements>), Error> {
-    let name = args.allocator.to_string();
-    let engine = match (&args.allocator.kind, args.check_placement) {
-        (AllocatorKind::Pools(choice), true) => {
-            let mut check = PlacementCheck::new(source)?;
-            let mut outcome = run::replay(source, &name, check.engine(choice), &mut check)?;
-            let (placements, first_mismatch) = check.finish();
-            outcome.finding = outcome.finding.or(first_mismatch);
-            return Ok((outcome, Some(placements)));
-        }
-        (_, true) | (AllocatorKind::Library { .. }, _) => {
-            return Err(Error::new(
-                "--check-placement needs one of our pool classes",
-            ));
-        }
-        (AllocatorKind::Pools(choice), false) => Engine::on_pools(choice, source.memory_budget),
-        (AllocatorKind::Null, false) => Engine::on_null(),
+            Details::Placed(start.elapsed().as_secs_f64(), placements),
+        )
+    } else if is_measured {
+        let workers = [subject
+            .and_then(Subject::into_worker)
+            .map_or_else(|| Worker::new(allocator, limits), Ok)?];
+        let comparison = measuring::measure(
+            &translation,
+            args.measuring.request(&workers, Timing::Runs(1)),
+        )?;
+        (
+            comparison.measured[0].outcome.clone(),
+            Details::Measured(Box::new(comparison)),
+        )
+    } else {
+        let (engine, mut stopwatch) = (
+            Engine::new(&allocator.backend(), source.memory_budget),
+            Stopwatch::default(),
+        );
+        let outcome = Replay::here(engine).run(&mut translation.tape.play(), &mut stopwatch)?;
+        (outcome, Details::Timed(stopwatch.0.as_secs_f64()))
     };
-    Ok((run::replay(source, &name, engine, &mut ())?, None))
+    Printed::new(source, outcome, details, whole)
 }
 
-fn describe(
-    outcome: &Outcome,
-    placements: Option<&Placements>,
-    measured: Option<&Entry>,
-) -> String {
-    let summary = &outcome.summary;
+impl Printed {
+    /// `whole` gives the counts of a replay that went to its end.
+    fn new(
+        source: &Source,
+        outcome: Outcome,
+        details: Details,
+        whole: impl FnOnce() -> Result<Summary, Error>,
+    ) -> Result<Printed, Error> {
+        // A misplaced block is the one finding that does not stop a replay.
+        let stop = outcome
+            .finding
+            .as_ref()
+            .filter(|it| it.fault != Fault::Misplaced);
+        let summary = stop.map_or_else(whole, |finding| source.summary_before(finding.at.event))?;
+        Ok(Printed {
+            summary,
+            outcome,
+            details,
+        })
+    }
+}
+
+fn to_json(source: &Source, name: &str, printed: &Printed) -> Result<Value, Error> {
+    let plain =
+        |seconds| figures::outcome_json(source, &printed.summary, name, &printed.outcome, seconds);
+    let (mut object, more) = match &printed.details {
+        Details::None => (plain(None), json!({})),
+        Details::Timed(seconds) => (plain(Some(*seconds)), json!({})),
+        Details::Placed(seconds, placements) => (plain(Some(*seconds)), json!(placements)),
+        Details::Measured(it) => (
+            measuring::json(it, &it.measured[0])?,
+            measuring::trust_json(it),
+        ),
+    };
+    object["self_check"] = Value::Null;
+    figures::merge(&mut object, more);
+    Ok(object)
+}
+
+fn describe(name: &str, printed: &Printed) -> String {
+    let summary = &printed.summary;
     let events = summary.events;
     let mut opening: Vec<String> = (summary.unknown.iter())
         .map(|(at, code)| format!("Unknown {at}: code {code:#x}."))
@@ -169,18 +216,20 @@ fn describe(
         events.unknown
     ));
     opening.extend(figures::caveats(summary));
-    let mut closing = vec![leftovers(summary)];
-    let time = Seconds(outcome.allocator_seconds);
-    let timing = || vec![format!("Allocator time ({}): {time}.", outcome.allocator)];
-    if outcome.allocator_seconds.is_finite() {
-        closing.extend(measured.map_or_else(timing, Entry::sentences));
-    }
-    closing.extend(placements.into_iter().flat_map(placement_sentences));
+    let time = |seconds: &f64| format!("Allocator time ({name}): {}.", Seconds(*seconds));
+    let details = match &printed.details {
+        Details::None => Vec::new(),
+        Details::Timed(seconds) => vec![time(seconds)],
+        Details::Placed(seconds, placements) => {
+            [vec![time(seconds)], placement_sentences(placements)].concat()
+        }
+        Details::Measured(it) => measuring::sentences(it, &it.measured[0]),
+    };
     figures::paragraphs([
         opening.join("\n"),
-        pool_table(outcome),
+        pool_table(name, summary, &printed.outcome),
         discard_table(summary),
-        closing.join("\n"),
+        [vec![leftovers(summary)], details].concat().join("\n"),
         figures::process_table(summary).unwrap_or_default(),
     ])
 }
@@ -204,8 +253,8 @@ fn placement_sentences(checked: &Placements) -> Vec<String> {
     sentences
 }
 
-fn pool_table(outcome: &Outcome) -> String {
-    let pools = &outcome.summary.pools;
+fn pool_table(allocator: &str, summary: &Summary, outcome: &Outcome) -> String {
+    let pools = &summary.pools;
     let mut table = Table::new(&["pool", "class", ">peak live", ">peak footprint", ">ratio"]);
     let mut row = |name: &str, class: &str, live: u64, footprint: Option<u64>| {
         let ratio = footprint
@@ -226,7 +275,7 @@ fn pool_table(outcome: &Outcome) -> String {
             None if pool.address.is_null() => "malloc".to_owned(),
             None => format!("{} at {}", serial + 1, pool.address),
         };
-        let class = replayed.map_or(outcome.allocator.as_str(), |replayed| replayed.class.name());
+        let class = replayed.map_or(allocator, |replayed| replayed.class.name());
         row(
             &name,
             class,
@@ -243,7 +292,7 @@ fn pool_table(outcome: &Outcome) -> String {
         row(
             name,
             "",
-            outcome.summary.calls.peak_live_bytes,
+            summary.calls.peak_live_bytes,
             outcome.peak_footprint,
         );
     }

@@ -4,17 +4,18 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use serde_json::json;
 
 use super::input::{BudgetArgs, TimeoutArgs, TraceArgs, parse_seconds, parse_size};
+use super::usage::Misuse;
 use super::{Status, figures, terminal};
 use crate::Error;
 use crate::allocator::Allocator;
 use crate::scenario::shrink::{self, Monitor, Phase, Waste};
 use crate::system::output;
 use crate::system::units::counted;
-use crate::verify::InWorker;
+use crate::verify::Subject;
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -65,28 +66,23 @@ fn parse_ratio(text: &str) -> Result<f64, &'static str> {
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     let prints_trace = args.output == std::path::Path::new("-");
     if prints_trace && args.json {
-        return Err(Error::new(
-            "--json and the trace cannot both be printed; give -o a file",
-        ));
+        return Err(Misuse::TraceAndJsonPrinted.into());
     }
     output::refuse_input(&args.output, &[args.input.path()])?;
     if let Some(folder) = args.output.parent().filter(|folder| *folder != "") {
         folder.read_dir().map_err(Error::io(folder.display()))?;
     }
     let source = args.budget.apply(args.input.open()?);
-    let subject = InWorker::new(&args.allocator, args.timeout.limits(&source))?.quiet();
+    let subject = Subject::in_worker(&args.allocator, args.timeout.limits(&source))?.quiet();
     let waste = args.ratio.map(|ratio| Waste {
         ratio,
         min_live: args.min_live,
     });
     let shrunk = {
-        let bar = terminal::progress(0).with_message("replaying the whole trace");
-        if let Ok(style) = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}") {
-            bar.set_style(style);
-        }
+        let bar = terminal::spinner().with_message("replaying the whole trace");
         bar.tick();
         let time = args.time_limit.unwrap_or(shrink::DEFAULT_TIME);
-        shrink::shrink(&subject, &source, waste, || Onlooker::new(bar, time))?
+        shrink::shrink(&subject, &source, waste, || SearchProgress::new(bar, time))?
     };
     let is_text = args
         .output
@@ -112,14 +108,14 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
 }
 
 /// Shows the search, and ends it at Ctrl-C or when the time is up.
-struct Onlooker {
+struct SearchProgress {
     bar: ProgressBar,
     start: Instant,
     time: Duration,
 }
 
-impl Onlooker {
-    fn new(bar: ProgressBar, time: Duration) -> Onlooker {
+impl SearchProgress {
+    fn new(bar: ProgressBar, time: Duration) -> SearchProgress {
         extern "C" fn note(_: libc::c_int) {
             INTERRUPTED.store(true, Ordering::Relaxed);
         }
@@ -127,7 +123,7 @@ impl Onlooker {
             // SAFETY: the handler has the right type, and is async-signal-safe.
             unsafe { libc::signal(signal, note as *const () as libc::sighandler_t) };
         }
-        Onlooker {
+        SearchProgress {
             bar,
             start: Instant::now(),
             time,
@@ -135,7 +131,7 @@ impl Onlooker {
     }
 }
 
-impl Monitor for Onlooker {
+impl Monitor for SearchProgress {
     fn go_on(&self, phase: Phase, events: usize) -> bool {
         self.bar.set_message(format!(
             "{} left; shrinking {phase}",

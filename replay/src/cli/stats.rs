@@ -7,7 +7,7 @@ use super::sites::SiteArgs;
 use super::{Status, figures, terminal};
 use crate::Error;
 use crate::sites::Tally;
-use crate::steps::{Source, Steps, Summary};
+use crate::steps::{Batches, Source, Steps, Summary};
 use crate::system::units::{Bytes, Count, Seconds, counted};
 
 /// Describe a trace without replaying it

@@ -7,7 +7,8 @@ use comfy_table::{CellAlignment, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tracing_subscriber::Registry;
-use tracing_subscriber::fmt::format::{DefaultFields, Writer};
+use tracing_subscriber::fmt::format::{DefaultFields, FmtSpan, Writer};
+use tracing_subscriber::fmt::time::Uptime;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 
 use crate::Error;
@@ -30,8 +31,17 @@ pub(super) fn tell(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
-/// Sends the libraries' warnings to standard error.
+/// Sends the libraries' warnings to standard error. With `HEAPREPLAY_TIMINGS` set, it also tells
+/// how long each phase of the command took, as it ends.
 pub(super) fn show_warnings() {
+    if std::env::var_os("HEAPREPLAY_TIMINGS").is_some_and(|it| !it.is_empty() && it != "0") {
+        return tracing_subscriber::fmt()
+            .with_writer(io::stderr)
+            .with_timer(Uptime::default())
+            .with_span_events(FmtSpan::CLOSE)
+            .with_target(false)
+            .init();
+    }
     tracing_subscriber::fmt()
         .with_max_level(tracing::Level::WARN)
         .with_writer(io::stderr)
@@ -62,6 +72,17 @@ pub(super) fn progress(length: u64) -> ProgressBar {
         .with_finish(indicatif::ProgressFinish::AndClear)
 }
 
+/// As [`progress`], for work whose length is not known.
+pub(super) fn spinner() -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+    let spinner =
+        progress(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(std::time::Duration::from_millis(500));
+    }
+    spinner
+}
+
 /// Columns without borders. A title that starts with `>` has its column aligned to the right.
 pub(super) struct Table(comfy_table::Table);
 
@@ -81,6 +102,15 @@ impl Table {
 
     pub(super) fn row(&mut self, cells: &[&dyn Display]) {
         self.0.add_row(cells.iter().map(ToString::to_string));
+    }
+
+    /// Nothing, not even the titles, if it has no rows.
+    pub(super) fn render_unless_empty(&self) -> String {
+        if self.0.is_empty() {
+            String::new()
+        } else {
+            self.render()
+        }
     }
 
     pub(super) fn render(&self) -> String {

@@ -5,7 +5,8 @@ use std::fmt;
 use heapreplay_format::Address;
 use serde::{Deserialize, Serialize};
 
-use crate::steps::Moment;
+use crate::Error;
+use crate::steps::{Batches, Moment, Op, Tape};
 
 /// The ways in which a replay fails where the recording did not. The names are JSON values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +54,29 @@ impl Finding {
             message: message.to_string(),
             blocks: blocks.to_vec(),
         })
+    }
+
+    /// Fills in the time, the thread and the block of its event, which a crash does not tell.
+    pub(crate) fn locate(&mut self, tape: &Tape) -> Result<(), Error> {
+        let (event, mut player) = (self.at.event, tape.play());
+        while let batch @ [first, ..] = player.next_batch()?
+            && first.at.event <= event
+        {
+            // One event may be several steps, as when it is the first of its thread.
+            for step in batch.iter().filter(|step| step.at.event == event) {
+                self.at = step.at;
+                let block = match &step.op {
+                    Op::Realloc { old: block, .. }
+                    | Op::Truncate { block, .. }
+                    | Op::Touch { block, .. } => Some(block),
+                    op => op.born().or(op.died()),
+                };
+                if self.blocks.is_empty() {
+                    self.blocks.extend(block.map(|block| block.address));
+                }
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,285 +1,32 @@
-//! The engine: performs steps on an allocator, on one thread, and never touches a block itself.
+//! The one loop that replays steps, on one thread or on several.
 //!
-//! On our pools it re-creates each arena and pool of the log. Any other allocator serves all the
-//! pools at once: limits do not apply to it, a destroyed pool's blocks are freed one by one, and
-//! where it cannot truncate, a truncation is a resize and a span is freed with its last part.
+//! A [`Replay`] runs the loop. It gives the steps to an [`Engine`], which makes the calls, while a
+//! [`Watcher`] measures or checks them. What comes of it is an [`Outcome`].
 
 mod arenas;
+mod crew;
+mod executor;
 mod extents;
 mod finding;
 mod meter;
+mod outcome;
 mod placement;
+mod pointers;
 mod points;
 mod progress;
-pub(crate) mod run;
+mod replay;
+mod time;
+mod watcher;
+mod window;
 
-use std::ptr::NonNull;
-
-use heapreplay_format::Address;
-use heapreplay_pools::{Error, FreeSupport, Heap};
-
-use self::arenas::OwnPools;
+pub(crate) use self::executor::Engine;
+use self::executor::{Heaps, failed, put};
 pub(crate) use self::finding::{Fault, Finding};
 pub(crate) use self::meter::PoolFigures;
-pub(crate) use self::placement::{PlacementCheck, Placements};
-use self::points::Point;
+pub(crate) use self::outcome::Outcome;
+pub(crate) use self::placement::{ExtentSurvey, PlacementCheck, Placements};
 pub(crate) use self::progress::{Cursor, MAX_THREADS, Progress};
-use crate::allocator::{ClassChoice, Null};
-use crate::steps::{Block, Moment, Op, PoolId, Slot, Step};
-
-pub(crate) type Performed = Result<(), Box<Finding>>;
-
-/// Looks on while an engine works. A finding of its own stops the replay.
-pub(crate) trait Watcher {
-    /// The blocks that the step frees or moves are still in place.
-    #[inline]
-    fn before(&mut self, _step: &Step, _engine: &Engine<'_>) -> Performed {
-        Ok(())
-    }
-
-    /// The step succeeded, and the engine knows where its block is.
-    #[inline]
-    fn after(&mut self, _step: &Step, _engine: &Engine<'_>) -> Performed {
-        Ok(())
-    }
-
-    /// Every step is done.
-    fn finish(&mut self, _engine: &Engine<'_>) -> Performed {
-        Ok(())
-    }
-}
-
-impl Watcher for () {}
-
-/// What the engine's allocators live in: one for each pool, or one for all.
-type Heaps<'heap> = Vec<Box<dyn Heap + 'heap>>;
-
-pub(crate) struct Engine<'heap> {
-    /// Where each live block is, by slot.
-    blocks: Vec<NonNull<u8>>,
-    points: Vec<Point>,
-    heaps: Heaps<'heap>,
-    /// Turns a pool's id into its place in `heaps` without a branch.
-    heap_mask: PoolId,
-    own: Option<OwnPools>,
-    has_memory: bool,
-}
-
-impl<'heap> Engine<'heap> {
-    /// Replays on our pools. No arena commits more than `budget`.
-    pub(crate) fn on_pools(choice: &ClassChoice, budget: u64) -> Engine<'heap> {
-        Engine::new(
-            Vec::new(),
-            Some(OwnPools::new(choice.clone(), budget, None)),
-        )
-    }
-
-    /// Replays every pool on one allocator. Blocks that the trace never frees stay allocated.
-    pub(crate) fn on_heap(heap: Box<dyn Heap + 'heap>) -> Engine<'heap> {
-        Engine::new(vec![heap], None)
-    }
-
-    pub(crate) fn on_null() -> Engine<'heap> {
-        Engine {
-            has_memory: false,
-            ..Engine::on_heap(Box::new(Null))
-        }
-    }
-
-    fn new(heaps: Heaps<'heap>, own: Option<OwnPools>) -> Engine<'heap> {
-        let heap_mask = if own.is_some() { PoolId::MAX } else { 0 };
-        Engine {
-            blocks: Vec::new(),
-            points: Vec::new(),
-            heaps,
-            heap_mask,
-            own,
-            has_memory: true,
-        }
-    }
-
-    /// Takes the memory for so many live blocks now, so that the replay takes none.
-    pub(crate) fn expect_slots(&mut self, count: usize) {
-        self.blocks.resize(count, NonNull::dangling());
-    }
-
-    /// Whether blocks may be read and written.
-    pub(crate) fn has_memory(&self) -> bool {
-        self.has_memory
-    }
-
-    /// Whether each pool of the log has an allocator to itself.
-    pub(crate) fn has_own_pools(&self) -> bool {
-        self.own.is_some()
-    }
-
-    /// Where a live block is.
-    #[inline]
-    pub(crate) fn pointer(&self, slot: Slot) -> NonNull<u8> {
-        self.blocks[slot as usize]
-    }
-
-    /// The allocator that serves a pool.
-    #[inline]
-    pub(crate) fn heap(&self, pool: PoolId) -> &dyn Heap {
-        &*self.heaps[(pool & self.heap_mask) as usize]
-    }
-
-    /// The invariants of every allocator in use.
-    pub(crate) fn check(&self) -> Result<(), String> {
-        self.heaps.iter().try_for_each(|heap| heap.check())
-    }
-
-    /// What the allocators hold from their source of memory now, if they know.
-    pub(crate) fn footprint(&self) -> Option<u64> {
-        match &self.own {
-            Some(own) => Some(own.held()),
-            None => self.heap(0).footprint().map(|bytes| bytes as u64),
-        }
-    }
-
-    /// The most that our pools have held together so far.
-    pub(crate) fn peak_footprint(&self) -> Option<u64> {
-        self.own.as_ref().map(|own| own.meter.peak())
-    }
-
-    /// The most that our pools held together, and each one's figures.
-    pub(crate) fn footprints(&self) -> (Option<u64>, Vec<PoolFigures>) {
-        let Some(own) = &self.own else {
-            return (None, Vec::new());
-        };
-        let (peak, pools) = own.meter.peaks();
-        (Some(peak), pools)
-    }
-
-    /// Performs steps in the order of their translation. After a finding the engine is spent.
-    #[inline]
-    pub(crate) fn perform(&mut self, steps: &[Step], watcher: &mut impl Watcher) -> Performed {
-        for step in steps {
-            watcher.before(step, self)?;
-            match &step.op {
-                Op::Alloc { block, zeroed } => self.alloc(step.at, block, *zeroed)?,
-                Op::Free(block) => self.free(block),
-                Op::Realloc { old, block } => self.realloc(step.at, old, block)?,
-                op => self.perform_rare(step.at, op)?,
-            }
-            watcher.after(step, self)?;
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn perform_rare(&mut self, at: Moment, op: &Op) -> Performed {
-        match *op {
-            Op::Truncate {
-                ref block,
-                old_size,
-            } => self.truncate(at, block, old_size)?,
-            Op::Release(ref block) if self.own.is_none() => self.free(block),
-            Op::Reserve {
-                point,
-                address,
-                layout,
-            } => self.reserve(at, point, address, layout)?,
-            Op::Commit { point, ref block } => self.commit(point, block),
-            Op::Empty { point } | Op::PointDestroy { point } => self.empty(point),
-            Op::PointCreate { point, pool } => self.create_point(point, pool),
-            Op::Span { ref block, needed } => self.span(at, block, needed)?,
-            Op::FreePart {
-                ref block,
-                offset,
-                size,
-                last,
-            } => {
-                self.free_in_span(block, offset, size, last);
-            }
-            _ => {
-                if let Some(own) = &mut self.own {
-                    own.perform(at, op, &mut self.heaps)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn heap_mut(&mut self, pool: PoolId) -> &mut (dyn Heap + 'heap) {
-        &mut *self.heaps[(pool & self.heap_mask) as usize]
-    }
-
-    #[inline]
-    fn alloc(&mut self, at: Moment, block: &Block, zeroed: bool) -> Performed {
-        let (heap, layout) = (self.heap_mut(block.pool), block.layout());
-        let result = if zeroed {
-            heap.alloc_zeroed(layout)
-        } else {
-            heap.alloc(layout)
-        };
-        let pointer =
-            result.map_err(|cause| failed(at, "allocating", block.address, block.size, cause))?;
-        put(&mut self.blocks, block.slot, pointer);
-        Ok(())
-    }
-
-    #[inline]
-    fn free(&mut self, block: &Block) {
-        let pointer = self.pointer(block.slot);
-        // SAFETY: steps are consistent, so the slot holds a live block of this pool and layout.
-        unsafe { self.heap_mut(block.pool).free(pointer, block.layout()) };
-    }
-
-    #[inline]
-    fn realloc(&mut self, at: Moment, old: &Block, block: &Block) -> Performed {
-        let (pointer, heap) = (self.pointer(block.slot), self.heap_mut(block.pool));
-        // SAFETY: as in `free`.
-        let result = unsafe { heap.realloc(pointer, old.layout(), block.layout()) };
-        let pointer =
-            result.map_err(|cause| failed(at, "resizing to", block.address, block.size, cause))?;
-        self.blocks[block.slot as usize] = pointer;
-        Ok(())
-    }
-
-    fn truncate(&mut self, at: Moment, block: &Block, old_size: u64) -> Performed {
-        let (pointer, heap) = (self.pointer(block.slot), self.heap_mut(block.pool));
-        if heap.free_support() != FreeSupport::Truncate {
-            return self.realloc(
-                at,
-                &Block {
-                    size: old_size,
-                    ..*block
-                },
-                block,
-            );
-        }
-        let rounded = |size: u64| (size as usize).next_multiple_of(heap.alignment().max(1));
-        let (kept, end) = (rounded(block.size), rounded(old_size));
-        if kept < end {
-            // SAFETY: `kept` is below the block's rounded size, so it is inside the block.
-            let tail = unsafe { pointer.add(kept) };
-            // SAFETY: the heap truncates, and the range is the aligned end of a live block.
-            unsafe { heap.free_part(tail, end - kept) };
-        }
-        Ok(())
-    }
-}
-
-/// Stores a value under a dense number, which is at most one past the last.
-#[inline]
-fn put<T>(values: &mut Vec<T>, number: u32, value: T) {
-    match values.get_mut(number as usize) {
-        Some(place) => *place = value,
-        None => values.push(value),
-    }
-}
-
-#[cold]
-fn failed(at: Moment, doing: &str, block: Address, size: u64, cause: Error) -> Box<Finding> {
-    let whose = if cause == Error::CommitLimit {
-        " (the log's, or else --memory-budget)"
-    } else {
-        ""
-    };
-    let message =
-        format_args!("{doing} {size} bytes worked in the recording and fails now: {cause}{whose}");
-    Finding::new(Fault::FailedCall, at, &[block], message)
-}
+pub(crate) use self::replay::{Replay, Threads};
+pub(crate) use self::time::Clock;
+pub(crate) use self::watcher::{Performed, Stop, Watcher};
+use crate::allocator::ClassChoice;

@@ -11,10 +11,10 @@ use serde::Serialize;
 
 use super::arenas::OwnPools;
 use super::extents::{Coverage, Script, SharedScript};
-use super::{ClassChoice, Engine, Performed, Watcher, put};
+use super::{ClassChoice, Engine, Outcome, Performed, Replay, Watcher, put};
 use crate::Error;
 use crate::engine::{Fault, Finding};
-use crate::steps::{MAX_LISTED_POOLS, Moment, Op, PointId, PoolId, Source, Step, Steps, Summary};
+use crate::steps::{MAX_LISTED_POOLS, Moment, Op, PointId, PoolId, Step, Summary, Translation};
 
 /// The names are JSON keys.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -48,6 +48,12 @@ struct CheckedPool {
     is_left_out: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0}: --check-placement needs a pool log with its detail events, and this one shows no extents"
+)]
+struct NoExtents(String);
+
 pub(crate) struct PlacementCheck {
     script: SharedScript,
     budget: u64,
@@ -64,25 +70,40 @@ pub(crate) struct PlacementCheck {
     first_mismatch: Option<Box<Finding>>,
 }
 
-impl PlacementCheck {
-    /// Reads the trace once to learn where its extents lie, and what it says of its pools.
-    pub(crate) fn new(source: &Source) -> Result<PlacementCheck, Error> {
-        let mut coverage = Coverage::default();
-        let mut steps = Steps::new(source)?;
-        while let batch @ [_, ..] = steps.next_batch()? {
-            for step in batch {
-                if let Op::Extent { address, size } = step.op {
-                    coverage.add(address, size);
-                }
+/// Learns where a trace's extents lie while it is translated.
+#[derive(Default)]
+pub(crate) struct ExtentSurvey(Coverage);
+
+impl ExtentSurvey {
+    pub(crate) fn add(&mut self, steps: &[Step]) {
+        for step in steps {
+            if let Op::Extent { address, size } = step.op {
+                self.0.add(address, size);
             }
         }
-        let summary = steps.finish_replay()?;
+    }
+}
+
+impl PlacementCheck {
+    /// Replays on the logged extents. The first block that goes elsewhere is the finding.
+    pub(crate) fn run(
+        survey: ExtentSurvey,
+        translation: &Translation,
+        choice: &ClassChoice,
+    ) -> Result<(Outcome, Placements), Error> {
+        let mut check = PlacementCheck::new(survey.0, translation)?;
+        let own = OwnPools::new(choice.clone(), check.budget, Some(check.script.clone()));
+        let mut outcome =
+            Replay::here(Engine::on_pools(own)).run(&mut translation.tape.play(), &mut check)?;
+        outcome.finding = outcome.finding.or(check.first_mismatch);
+        Ok((outcome, check.counts))
+    }
+
+    fn new(coverage: Coverage, translation: &Translation) -> Result<PlacementCheck, Error> {
+        let (source, summary) = (&translation.source, translation.summary.clone());
         let name = source.trace.name();
         if coverage.is_empty() {
-            return Err(Error::new(format!(
-                "{name}: --check-placement needs a pool log with its detail events, and this one \
-                 shows no extents"
-            )));
+            return Err(NoExtents(name.to_owned()).into());
         }
         let script = Script::new(coverage).map_err(Error::io(format!("{name}: its extents")))?;
         Ok(PlacementCheck {
@@ -97,16 +118,6 @@ impl PlacementCheck {
             counts: Placements::default(),
             first_mismatch: None,
         })
-    }
-
-    /// The engine for this check to watch.
-    pub(crate) fn engine<'heap>(&self, choice: &ClassChoice) -> Engine<'heap> {
-        let own = OwnPools::new(choice.clone(), self.budget, Some(self.script.clone()));
-        Engine::new(Vec::new(), Some(own))
-    }
-
-    pub(crate) fn finish(self) -> (Placements, Option<Box<Finding>>) {
-        (self.counts, self.first_mismatch)
     }
 
     fn create_pool(&mut self, pool: PoolId, logged: Option<&Class>) {

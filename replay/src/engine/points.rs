@@ -53,7 +53,7 @@ impl Engine<'_> {
     pub(super) fn commit(&mut self, point: PointId, block: &Block) {
         let point = &mut self.points[point as usize];
         point.buffer.commit();
-        put(&mut self.blocks, block.slot, point.reserved);
+        self.blocks.set(block.slot, point.reserved);
     }
 
     pub(super) fn empty(&mut self, point: PointId) {
@@ -84,7 +84,7 @@ impl Engine<'_> {
         let result = fill_exactly(self.heap_mut(span.pool), needed as usize, span.layout());
         let pointer =
             result.map_err(|cause| failed(at, "filling", span.address, span.size, cause))?;
-        put(&mut self.blocks, span.slot, pointer);
+        self.blocks.set(span.slot, pointer);
         Ok(())
     }
 

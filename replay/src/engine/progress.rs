@@ -1,16 +1,19 @@
 //! How far a supervised process has got, as it shows its supervisor.
 
-mod threads;
-
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use crate::engine::{Engine, Performed, Watcher};
-use crate::steps::Step;
-use crate::system::machine;
+use super::crew::Seat;
+use crate::system::resident::Counter;
 
 /// The most threads that a supervised process may replay on at once.
 pub(crate) const MAX_THREADS: usize = 8192;
+
+thread_local! {
+    /// Where this thread writes its number if it takes a fatal signal, and that number.
+    static ON_CRASH: Cell<Option<(&'static AtomicUsize, usize)>> = const { Cell::new(None) };
+}
 
 /// The event that one thread is at, or 0. Each has a cache line to itself.
 #[repr(C, align(64))]
@@ -23,34 +26,49 @@ impl Cursor {
     }
 }
 
-/// How far a supervised process has got. All zeros is its state at the start.
+/// All zeros is its state at the start.
 #[repr(C)]
 pub(crate) struct Progress {
     beats: AtomicU64,
     /// The event to blame while no thread is at one.
-    pub(crate) reached: AtomicU64,
-    pub(crate) resting: AtomicU64,
+    reached: AtomicU64,
+    /// Not zero during a wait that is no hang.
+    waits: AtomicU64,
     /// The resident bytes that the budget leaves out. It applies once this is set.
     harness_bytes: AtomicU64,
-    /// One more than the index of the thread that took a fatal signal.
-    pub(crate) culprit: AtomicUsize,
+    /// One more than the seat of the thread that took a fatal signal.
+    crashed: AtomicUsize,
     /// The highest index in `cursors` that is in use.
-    pub(crate) last_thread: AtomicUsize,
-    pub(crate) cursors: [Cursor; MAX_THREADS],
+    last_seat: AtomicUsize,
+    cursors: [Cursor; MAX_THREADS],
 }
 
+/// The supervised side.
 impl Progress {
+    /// For a replay that nobody supervises.
+    pub(super) fn unwatched() -> &'static Progress {
+        // SAFETY: it holds only atomic integers.
+        static UNWATCHED: Progress = unsafe { std::mem::zeroed() };
+        &UNWATCHED
+    }
+
     /// Shows that work goes on, though the event stays the same.
     pub(crate) fn beat(&self) {
         self.beats.fetch_add(1, Relaxed);
     }
 
-    /// Wraps the watcher of a serial replay, so that each event's number is shown.
-    pub(crate) fn watch<'a, W>(&'a self, watcher: &'a mut W) -> Counting<'a, W> {
-        Counting {
-            cursor: &self.cursors[0],
-            watcher,
-        }
+    /// Gives the event to blame for a failure outside any call.
+    pub(super) fn reach(&self, event: u64) {
+        self.reached.store(event, Relaxed);
+        self.beat();
+    }
+
+    /// Runs something that is no hang, however long it takes.
+    pub(crate) fn waiting<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.waits.store(1, Relaxed);
+        let result = wait();
+        self.waits.store(0, Relaxed);
+        result
     }
 
     /// Counts the memory budget from this many resident bytes.
@@ -65,9 +83,52 @@ impl Progress {
 
     /// As [`Progress::exempt`], for all that this process has now.
     pub(crate) fn exempt_present_memory(&self) {
-        self.exempt(machine::resident(std::process::id()).unwrap_or(0));
+        self.exempt(Counter::of(std::process::id()).map_or(0, |counter| counter.bytes()));
     }
 
+    #[inline]
+    pub(super) fn cursor(&self, seat: Seat) -> &Cursor {
+        &self.cursors[usize::from(seat)]
+    }
+
+    /// Readies the cursors of so many threads.
+    pub(super) fn expect_threads(&self, count: usize) {
+        self.cursors[..count].iter().for_each(|it| it.set(0));
+        self.last_seat.store(count - 1, Relaxed);
+    }
+
+    /// Notes that the calling thread has this seat.
+    pub(super) fn enlist(&'static self, seat: Seat) {
+        ON_CRASH.set(Some((&self.crashed, usize::from(seat) + 1)));
+    }
+
+    /// Where several threads are at an event, has the one that takes a fatal signal say so.
+    pub(super) fn blame_the_crashing_thread(&self) {
+        extern "C" fn note(signal: libc::c_int) {
+            if let Some((crashed, number)) = ON_CRASH.get() {
+                let _ = crashed.compare_exchange(0, number, Relaxed, Relaxed);
+            }
+            // SAFETY: both calls are async-signal-safe. The signal arrives as this returns.
+            unsafe {
+                libc::signal(signal, libc::SIG_DFL);
+                libc::raise(signal);
+            }
+        }
+        for signal in [
+            libc::SIGSEGV,
+            libc::SIGBUS,
+            libc::SIGILL,
+            libc::SIGFPE,
+            libc::SIGABRT,
+        ] {
+            // SAFETY: the handler has the right type, and is async-signal-safe.
+            unsafe { libc::signal(signal, note as *const () as libc::sighandler_t) };
+        }
+    }
+}
+
+/// The supervisor's side.
+impl Progress {
     /// How much of the process's resident memory counts towards its budget, once it has started.
     pub(crate) fn charged(&self, resident: u64) -> Option<u64> {
         match self.harness_bytes.load(Relaxed) {
@@ -76,54 +137,25 @@ impl Progress {
         }
     }
 
-    /// A number that changes with any progress, or nothing during a rest.
+    /// A number that changes with any progress, or nothing during a wait that is no hang.
     pub(crate) fn pulse(&self) -> Option<u64> {
         let pulse = self
             .events()
             .fold(self.beats.load(Relaxed), u64::wrapping_add);
-        (self.resting.load(Relaxed) == 0).then_some(pulse)
+        (self.waits.load(Relaxed) == 0).then_some(pulse)
     }
 
     /// The event of the thread that crashed, or else the earliest that is under way.
     pub(crate) fn event(&self) -> u64 {
-        let culprit = self.culprit.load(Relaxed).checked_sub(1);
-        let signed = culprit
-            .and_then(|index| self.events().nth(index))
-            .filter(|&event| event > 0);
+        let seat = self.crashed.load(Relaxed).checked_sub(1);
+        let crashed = seat.and_then(|seat| self.events().nth(seat));
         let earliest = || self.events().filter(|&event| event > 0).min();
-        signed
-            .or_else(earliest)
-            .unwrap_or(self.reached.load(Relaxed))
+        let under_way = crashed.filter(|&event| event > 0).or_else(earliest);
+        under_way.unwrap_or(self.reached.load(Relaxed))
     }
 
     fn events(&self) -> impl Iterator<Item = u64> {
-        let cursors = self
-            .cursors
-            .iter()
-            .take(self.last_thread.load(Relaxed).saturating_add(1));
-        cursors.map(|cursor| cursor.0.load(Relaxed))
-    }
-}
-
-/// See [`Progress::watch`].
-pub(crate) struct Counting<'a, W> {
-    cursor: &'a Cursor,
-    watcher: &'a mut W,
-}
-
-impl<W: Watcher> Watcher for Counting<'_, W> {
-    #[inline]
-    fn before(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
-        self.cursor.set(step.at.event);
-        self.watcher.before(step, engine)
-    }
-
-    #[inline]
-    fn after(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
-        self.watcher.after(step, engine)
-    }
-
-    fn finish(&mut self, engine: &Engine<'_>) -> Performed {
-        self.watcher.finish(engine)
+        let seats = self.last_seat.load(Relaxed).saturating_add(1);
+        self.cursors.iter().take(seats).map(|it| it.0.load(Relaxed))
     }
 }

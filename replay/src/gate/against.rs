@@ -1,4 +1,4 @@
-//! Two builds compared on time and RSS, in interleaved runs.
+//! Two builds compared on time and RSS, in runs that take turns.
 
 use std::time::{Duration, Instant};
 
@@ -6,12 +6,13 @@ use super::config::{Percent, Tolerance};
 use super::diff::{Change, Judgement, Value};
 use super::{Checked, Standing, standing_after};
 use crate::Error;
-use crate::measure::{Plan, Samples, measure};
-use crate::steps::{Source, Tape};
+use crate::compare::{Difference, Figure, Margin, Measured, Method, Paired, Purpose, Rounds};
+use crate::engine::Finding;
+use crate::steps::Translation;
 use crate::verify::history::Explained;
 use crate::worker::Worker;
 
-/// The runs are doubled from the first of these to the second, until the interval decides.
+/// The runs are doubled from the first of these to the second, until the noise test decides.
 const FEWEST_RUNS: usize = 8;
 const MOST_RUNS: usize = 128;
 /// No more runs are begun on a trace after this long.
@@ -21,175 +22,227 @@ const RISK: f64 = 0.01;
 /// Less than this can come from where a build's code and data happen to lie.
 const LEAST_SECONDS: f64 = 50e-6;
 const LEAST_BYTES: f64 = 32.0 * 1024.0;
+/// The mean is read from Linux's counters, which lag by about this much.
+const LEAST_MEAN_BYTES: f64 = 256.0 * 1024.0;
 
-pub(crate) struct Contest {
+#[derive(Debug, thiserror::Error)]
+#[error("{0} itself fails at {1}")]
+struct StandardFails(String, Box<Finding>);
+
+pub(crate) struct Against {
     /// The standard, then the build under test.
     pub(crate) workers: [Worker; 2],
-    pub(crate) serial: bool,
+    pub(crate) is_serial: bool,
 }
 
-/// One figure of both builds. Runs with the same index were made side by side.
-struct Paired {
-    runs: [Vec<f64>; 2],
-    tolerance: Percent,
+/// One figure that is shown. It can fail only if it has a tolerance.
+struct Criterion {
+    key: &'static str,
+    figure: Figure,
+    tolerance: Option<Percent>,
     least: f64,
 }
 
-impl Contest {
+impl Against {
     pub(super) fn hold(
         &self,
-        source: &Source,
+        translation: &Translation,
         tolerance: &Tolerance,
         checked: &mut Checked,
     ) -> Result<Standing, Error> {
-        let (tape, summary) = Tape::record(source)?;
-        let mut time = Paired::new(tolerance.time, LEAST_SECONDS);
-        let mut rss = Paired::new(tolerance.rss, LEAST_BYTES);
-        let start = Instant::now();
-        loop {
-            let (time_runs, memory_runs) = (time.runs_wanted(), rss.runs_wanted());
-            if time_runs + memory_runs == 0 || start.elapsed() > PATIENCE {
-                break;
-            }
-            let plan = Plan {
-                time_runs,
-                memory_runs,
-                serial: self.serial,
-                pace: false,
-            };
-            let results = measure(&tape, &summary, &self.workers, &plan, &mut |_| ())?;
-            for (side, measured) in results.into_iter().enumerate() {
-                if let Some(finding) = measured.finding {
-                    if side == 0 {
-                        let standard = &self.workers[0].allocator;
-                        return Err(Error::new(format!("{standard} itself fails at {finding}")));
-                    }
-                    checked.fault = Some(Explained::new(source, finding)?);
-                    return Ok(Standing::Failed);
-                }
-                time.runs[side].extend(measured.seconds.values());
-                rss.runs[side].extend(measured.peak_rss.values());
-            }
+        // If one of the two runs on one thread, so must the other.
+        let has_locks = self.workers.iter().all(|it| it.allocator.is_thread_safe());
+        let method = Method {
+            is_serial: self.is_serial || !has_locks,
+            is_paced: false,
+        };
+        let mut rounds = Rounds::new(&translation.tape, &self.workers, method)?;
+        let standing = judge(&mut rounds, tolerance, checked)?;
+        if let Some(finding) = rounds.measured[1].outcome.finding.take() {
+            checked.fault = Some(Explained::new(&translation.source, finding)?);
         }
-        let bytes: fn(f64) -> Value = |bytes| Value::Count(bytes as u64);
-        let figures = [
-            ("allocator_seconds", time, Value::Seconds as _),
-            ("peak_rss_bytes", rss, bytes),
-        ];
-        for (figure, paired, value) in figures {
-            let [before, after] = paired.medians().map(value);
-            let judgement = paired.judgement().unwrap_or_else(|| {
-                let (runs, Percent(limit)) = (paired.runs[0].len(), paired.tolerance);
-                checked.remarks.push(format!(
-                    "After {runs} runs, {figure} may be on either side of its +{limit}% tolerance."
-                ));
-                Judgement::Tolerated
-            });
-            let (figure, interval) = (figure.to_owned(), Some(paired.interval()));
-            checked.changes.push(Change {
-                figure,
-                before,
-                after,
-                judgement,
-                interval,
-            });
-        }
-        Ok(standing_after(&checked.changes))
+        Ok(standing)
     }
 }
 
-impl Paired {
-    fn new(tolerance: Percent, least: f64) -> Paired {
-        Paired {
-            runs: Default::default(),
-            tolerance,
-            least,
+fn judge(
+    rounds: &mut Rounds<'_>,
+    tolerance: &Tolerance,
+    checked: &mut Checked,
+) -> Result<Standing, Error> {
+    let criteria = [
+        (
+            "allocator_seconds",
+            Figure::Time,
+            Some(tolerance.time),
+            LEAST_SECONDS,
+        ),
+        (
+            "peak_rss_bytes",
+            Figure::Peak,
+            Some(tolerance.rss),
+            LEAST_BYTES,
+        ),
+        (
+            "mean_rss_bytes",
+            Figure::Mean,
+            tolerance.mean_rss,
+            LEAST_MEAN_BYTES,
+        ),
+    ];
+    let criteria = criteria.map(|(key, figure, tolerance, least)| Criterion {
+        key,
+        figure,
+        tolerance,
+        least,
+    });
+    let start = Instant::now();
+    for made in 1..=MOST_RUNS {
+        rounds.run(Purpose::Time, |_| true, &|_| ())?;
+        let builds = &mut rounds.measured;
+        if let Some(finding) = builds[0].outcome.finding.take() {
+            return Err(StandardFails(builds[0].name(), finding).into());
+        }
+        if !builds[1].is_whole() {
+            return Ok(Standing::Failed);
+        }
+        // Each look is another chance to be misled, so there are few.
+        let is_time_to_look = made >= FEWEST_RUNS && made.is_power_of_two();
+        let is_decided = || criteria.iter().all(|it| it.judgement(builds).is_some());
+        if is_time_to_look && (is_decided() || start.elapsed() > PATIENCE) {
+            break;
+        }
+    }
+    for criterion in &criteria {
+        criterion.report(&rounds.measured, checked);
+    }
+    Ok(standing_after(&checked.changes))
+}
+
+impl Criterion {
+    fn pair(&self, builds: &[Measured]) -> Paired {
+        let margin = Margin {
+            tolerance: self
+                .tolerance
+                .map_or(0.0, |Percent(percent)| percent / 100.0),
+            least: self.least,
+            risk: RISK,
+        };
+        Paired::new(
+            &builds[0].samples(self.figure),
+            &builds[1].samples(self.figure),
+            margin,
+        )
+    }
+
+    /// Nothing while the interval straddles the tolerance.
+    fn judgement(&self, builds: &[Measured]) -> Option<Judgement> {
+        match self.pair(builds).difference() {
+            _ if self.tolerance.is_none() => Some(Judgement::Detail),
+            Difference::Better => Some(Judgement::Better),
+            Difference::Level => Some(Judgement::Tolerated),
+            Difference::Worse => Some(Judgement::Worse),
+            Difference::Undecided => None,
         }
     }
 
-    fn runs_wanted(&self) -> usize {
-        match self.runs[0].len() {
-            0 => FEWEST_RUNS,
-            made @ ..MOST_RUNS if self.judgement().is_none() => made,
-            _ => 0,
+    fn report(&self, builds: &[Measured], checked: &mut Checked) {
+        let (paired, key) = (self.pair(builds), self.key);
+        let judgement = self.judgement(builds);
+        if let (None, Some(Percent(limit))) = (judgement, self.tolerance) {
+            let runs = paired.runs;
+            checked.remarks.push(format!(
+                "After {runs} runs, {key} may be on either side of its +{limit}% tolerance."
+            ));
         }
-    }
-
-    fn medians(&self) -> [f64; 2] {
-        self.runs
-            .each_ref()
-            .map(|runs| runs.iter().copied().collect::<Samples>().median())
-    }
-
-    /// Holds the median ratio of a pair of runs, whatever the noise is like: the sign test's.
-    fn interval(&self) -> [f64; 2] {
-        let [before, after] = &self.runs;
-        let tiny = self.least / 1000.0;
-        let ratio = |(before, after): (&f64, &f64)| after.max(tiny) / before.max(tiny);
-        let mut ratios: Vec<f64> = before.iter().zip(after).map(ratio).collect();
-        ratios.sort_by(f64::total_cmp);
-        let count = ratios.len();
-        // The chance that exactly, and that at most, `trimmed` ratios lie below the median.
-        let mut exactly = 0.5_f64.powi(count as i32);
-        let (mut at_most, mut trimmed) = (exactly, 0);
-        loop {
-            exactly *= (count - trimmed) as f64 / (trimmed + 1) as f64;
-            at_most += exactly;
-            if 2.0 * at_most > RISK {
-                return [ratios[trimmed], ratios[count - 1 - trimmed]];
-            }
-            trimmed += 1;
-        }
-    }
-
-    /// Nothing while the interval straddles the threshold.
-    fn judgement(&self) -> Option<Judgement> {
-        let ([low, high], [before, after]) = (self.interval(), self.medians());
-        let threshold = 1.0 + self.tolerance.0 / 100.0;
-        if before.max(after) <= self.least || (low > threshold && after - before <= self.least) {
-            Some(Judgement::Tolerated)
-        } else if low > threshold {
-            Some(Judgement::Worse)
-        } else if high < 1.0 / threshold && before - after > self.least {
-            Some(Judgement::Better)
-        } else {
-            (high <= threshold).then_some(Judgement::Tolerated)
-        }
+        let [before, after] =
+            [paired.standard, paired.candidate()].map(|figure| match self.figure {
+                Figure::Time => Value::Seconds(figure),
+                Figure::Peak | Figure::Mean => Value::Count(figure.round() as u64),
+            });
+        checked.changes.push(Change {
+            figure: key.to_owned(),
+            before,
+            after,
+            judgement: judgement.unwrap_or(Judgement::Tolerated),
+            interval: Some(paired.interval),
+        });
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
+    use crate::compare::tests::{Given, rounds};
 
-    fn paired(ratios: impl IntoIterator<Item = f64>) -> Paired {
-        let after: Vec<f64> = ratios.into_iter().collect();
-        Paired {
-            runs: [vec![1.0; after.len()], after],
-            tolerance: Percent(10.0),
-            least: 0.001,
-        }
+    /// The standing, what was noted, and how many runs it took.
+    fn judged(given: [Given<'_>; 2], tolerance: &Tolerance) -> (Standing, Checked, usize) {
+        let (mut rounds, mut checked) = (rounds(&given), Checked::new(Path::new("t")));
+        let standing = judge(&mut rounds, tolerance, &mut checked).unwrap();
+        (standing, checked, rounds.measured[0].timed().count())
+    }
+
+    fn timed(old: &[f64], new: &[f64]) -> (Standing, Checked, usize) {
+        judged(
+            [("system", old, [9, 9]), ("jemalloc", new, [9, 9])],
+            &Tolerance::default(),
+        )
     }
 
     #[test]
-    fn the_interval_has_the_ranks_of_the_sign_test() {
-        let ranks = |count: u32| paired((1..=count).map(f64::from)).interval();
+    fn a_build_fails_on_time_only_when_it_is_slower_than_the_tolerance_allows() {
+        let standing = |new| timed(&[1.0], &[new]).0;
         assert_eq!(
-            [ranks(8), ranks(16), ranks(32)],
-            [[1.0, 8.0], [3.0, 14.0], [9.0, 24.0]]
+            [1.25, 1.09, 0.8].map(standing),
+            [Standing::Failed, Standing::Passed, Standing::Improved]
         );
     }
 
     #[test]
-    fn only_a_whole_interval_past_the_threshold_fails() {
-        assert_eq!(paired([1.25; 8]).judgement(), Some(Judgement::Worse));
-        assert_eq!(paired([1.09; 8]).judgement(), Some(Judgement::Tolerated));
-        assert_eq!(paired([0.8; 8]).judgement(), Some(Judgement::Better));
-        let one_lucky_run = |count| paired([1.0].into_iter().chain(vec![1.25; count]));
-        assert_eq!(
-            (one_lucky_run(7).judgement(), one_lucky_run(7).runs_wanted()),
-            (None, 8)
+    fn noise_brings_more_runs_and_then_a_remark() {
+        assert_eq!(timed(&[1.0], &[1.25]).2, 8);
+        let (standing, _, runs) = timed(&[1.0], &[&[1.0][..], &[1.25; 99]].concat());
+        assert_eq!((standing, runs), (Standing::Failed, 16));
+        let (standing, checked, runs) = timed(&[1.0], &[0.9, 1.3]);
+        assert_eq!((standing, runs), (Standing::Passed, MOST_RUNS));
+        assert!(
+            checked.remarks[0].contains("either side"),
+            "{:?}",
+            checked.remarks
         );
-        assert_eq!(one_lucky_run(15).judgement(), Some(Judgement::Worse));
+    }
+
+    #[test]
+    fn the_figure_that_is_shown_is_the_one_that_was_judged() {
+        // The ratio of the two medians is 1.092, though all pairs but one differ by 12%.
+        let old = [&[1.0; 8][..], &[2.0; 7], &[1.05]].concat();
+        let new = [&[1.12; 8][..], &[2.24; 7], &[1.12]].concat();
+        let (standing, checked, _) = timed(
+            &[&old[8..], &old[..8]].concat(),
+            &[&new[8..], &new[..8]].concat(),
+        );
+        assert_eq!(standing, Standing::Failed);
+        assert!(
+            checked.changes[0].cells()[3].starts_with("+12.0%"),
+            "{:?}",
+            checked.changes
+        );
+    }
+
+    #[test]
+    fn the_mean_is_shown_and_fails_only_where_it_has_a_tolerance() {
+        let builds: [Given<'_>; 2] = [("system", &[1.0], [90, 40]), ("jemalloc", &[1.0], [90, 80])];
+        let (standing, checked, _) = judged(builds, &Tolerance::default());
+        assert_eq!(
+            (standing, &checked.changes[2].after),
+            (Standing::Passed, &Value::Count(80 << 20))
+        );
+        let tolerance = Tolerance {
+            mean_rss: Some(Percent(5.0)),
+            ..Tolerance::default()
+        };
+        assert_eq!(judged(builds, &tolerance).0, Standing::Failed);
     }
 }

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{printable, toml_file};
 use crate::Error;
+use crate::engine::Outcome;
 use crate::steps::Summary;
 use crate::system::output;
-use crate::verify::Verdict;
+use crate::verify::Checks;
 
 const EXTENSION: &str = "baseline";
 const HEADING: &str =
@@ -43,8 +44,8 @@ pub(crate) struct Figures {
 }
 
 impl Figures {
-    pub(super) fn new(summary: &Summary, verdict: &Verdict) -> Figures {
-        let (events, calls, usage) = (&summary.events, &summary.calls, &verdict.usage);
+    pub(super) fn new(summary: &Summary, outcome: &Outcome<Checks>) -> Figures {
+        let (events, calls, usage) = (&summary.events, &summary.calls, &outcome.seen.usage);
         let counts = [
             ("events", events.total),
             ("replayed", events.replayed),
@@ -58,12 +59,12 @@ impl Figures {
             ("peak_live_bytes", calls.peak_live_bytes),
             ("end_live_bytes", calls.end_live_bytes),
         ];
-        let listed = if verdict.pools.len() > 1 {
+        let listed = if outcome.pools.len() > 1 {
             POOLS_LISTED
         } else {
             0
         };
-        let pools = (1..).zip(&verdict.pools).take(listed);
+        let pools = (1..).zip(&outcome.pools).take(listed);
         Figures {
             peak_footprint_bytes: usage.peak_footprint,
             peak_page_bytes: usage
@@ -78,7 +79,7 @@ impl Figures {
                 .collect(),
             discards: summary.discards.clone(),
             pools: pools
-                .map(|(n, (class, peak))| (format!("{n:02}-{class}"), *peak))
+                .map(|(n, pool)| (format!("{n:02}-{}", pool.class.name()), pool.peak_footprint))
                 .collect(),
         }
     }

@@ -28,6 +28,9 @@ pub(crate) struct Tolerance {
     pub(crate) pages: Percent,
     pub(crate) time: Percent,
     pub(crate) rss: Percent,
+    /// Without one, the mean is shown and cannot fail.
+    #[serde(alias = "mean-rss", alias = "mean")]
+    pub(crate) mean_rss: Option<Percent>,
     pub(crate) placements: Placements,
 }
 
@@ -39,6 +42,7 @@ impl Default for Tolerance {
             pages,
             time,
             rss,
+            mean_rss: None,
             placements: Placements::Same,
         }
     }

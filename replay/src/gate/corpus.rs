@@ -1,10 +1,10 @@
 //! Finds the traces under the paths that the user names.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use hashbrown::HashSet;
+use walkdir::WalkDir;
 
 use super::config::Config;
 use super::{baseline, printable};
@@ -30,87 +30,84 @@ impl Member {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum CorpusError {
+    #[error("a trace to check must be a file: its baseline sits beside it")]
+    NotAFile,
+    #[error("{0}: no traces there")]
+    EmptyFolder(String),
+    #[error("no traces among those files")]
+    NoTraces,
+    #[error("{0}: its trace is gone; restore it, or delete this")]
+    LoneBaseline(String),
+}
+
 /// Every trace, once each, in an order that is the same on every machine.
 pub(crate) fn find(paths: &[impl AsRef<Path>]) -> Result<Vec<Member>, Error> {
-    let mut search = Search::default();
+    let mut members = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
-        if path == "-" {
-            return Err(Error::new(
-                "a trace to check must be a file: its baseline sits beside it",
-            ));
+        let found = fs::metadata(path);
+        if path == "-" || found.as_ref().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+            return Err(CorpusError::NotAFile.into());
         }
         // A shell's `corpus/*` brings baselines and documents along.
-        if paths.len() > 1 && path.exists() && is_other(path)? {
+        if paths.len() > 1 && found.is_ok() && is_other(path)? {
             continue;
         }
-        let before = search.members.len();
-        search.visit(path, &Config::above(path)?)?;
-        if search.members.len() == before {
-            return Err(Error::new(format!("{}: no traces there", printable(path))));
+        let before = members.len();
+        search(path, &mut members)?;
+        if members.len() == before {
+            return Err(CorpusError::EmptyFolder(printable(path)).into());
         }
     }
-    if search.members.is_empty() {
-        return Err(Error::new("no traces among those files"));
+    if members.is_empty() {
+        return Err(CorpusError::NoTraces.into());
     }
-    search
-        .members
-        .sort_by(|one, other| one.path.cmp(&other.path));
-    search.members.dedup_by(|one, other| one.path == other.path);
-    Ok(search.members)
+    members.sort_by(|one, other| one.path.cmp(&other.path));
+    members.dedup_by(|one, other| one.path == other.path);
+    Ok(members)
 }
 
-#[derive(Default)]
-struct Search {
-    members: Vec<Member>,
-    /// The folders being searched, which a link may lead back to.
-    open: HashSet<(u64, u64)>,
-}
-
-impl Search {
-    fn visit(&mut self, path: &Path, config: &Config) -> Result<(), Error> {
-        let failed = || Error::io(printable(path));
-        let found = fs::metadata(path).map_err(failed())?;
-        if found.is_file() {
-            self.members.push(Member {
-                path: path.to_owned(),
-                config: config.clone(),
-            });
-            return Ok(());
-        }
-        let identity = (found.dev(), found.ino());
-        if !self.open.insert(identity) {
-            return Ok(());
-        }
-        let own = found
-            .is_dir()
-            .then(|| Config::within(path))
-            .transpose()?
-            .flatten();
-        let config = own.as_ref().unwrap_or(config);
-        for entry in fs::read_dir(path).map_err(failed())? {
-            let entry = entry.map_err(failed())?;
-            let (path, name) = (
-                entry.path(),
-                entry.file_name().to_string_lossy().into_owned(),
-            );
-            if name.starts_with('.') || config.ignores(&name) {
-                continue;
+/// Adds the traces at or under a path. Pipes, sockets and devices are passed over.
+fn search(root: &Path, members: &mut Vec<Member>) -> Result<(), Error> {
+    // By depth: the settings for what lies that deep.
+    let mut configs = vec![Config::above(root)?];
+    let mut entries = WalkDir::new(root).follow_links(true).into_iter();
+    while let Some(entry) = entries.next() {
+        let (path, depth) = match &entry {
+            Ok(entry) => (entry.path().to_owned(), entry.depth()),
+            Err(error) if error.loop_ancestor().is_some() => continue,
+            Err(error) => (error.path().unwrap_or(root).to_owned(), error.depth()),
+        };
+        configs.truncate(depth + 1);
+        let config = configs.last().cloned().unwrap_or_default();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if depth > 0 && (name.starts_with('.') || config.ignores(&name) || is_other(&path)?) {
+            if entry.is_ok_and(|entry| entry.file_type().is_dir()) {
+                entries.skip_current_dir();
             }
-            if !is_other(&path)? {
-                self.visit(&path, config)?;
-            }
+            continue;
         }
-        self.open.remove(&identity);
-        Ok(())
+        let cause =
+            |error: walkdir::Error| error.into_io_error().unwrap_or(ErrorKind::Other.into());
+        let kind = entry
+            .map_err(cause)
+            .map_err(Error::io(printable(&path)))?
+            .file_type();
+        if kind.is_dir() {
+            configs.push(Config::within(&path)?.unwrap_or(config));
+        } else if kind.is_file() {
+            members.push(Member { path, config });
+        }
     }
+    Ok(())
 }
 
 /// Whether a file is no trace. One that has a baseline is, whatever its name.
 fn is_other(path: &Path) -> Result<bool, Error> {
     if let Some(trace) = baseline::trace_of(path) {
-        let name = printable(path);
-        let gone = format!("{name}: its trace is gone; restore it, or delete this");
-        return trace.exists().then_some(true).ok_or(Error::new(gone));
+        let gone = || CorpusError::LoneBaseline(printable(path)).into();
+        return trace.exists().then_some(true).ok_or_else(gone);
     }
     let among = |part: Option<&std::ffi::OsStr>, known: &[&str]| {
         part.is_some_and(|part| known.iter().any(|word| part.eq_ignore_ascii_case(word)))

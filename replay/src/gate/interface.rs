@@ -8,13 +8,16 @@ use std::time::{Duration, Instant};
 use heapreplay_pools::Heap;
 
 use crate::Error;
+use crate::allocator::Backend;
 use crate::gate::{Account, Check, Checked, Standard, corpus, printable};
 use crate::scenario::shrink;
-use crate::system::machine;
-use crate::verify::{Forked, Subject};
+use crate::system::{machine, parallel};
+use crate::verify::Subject;
+use crate::worker::Limits;
 
 /// A shrunk trace this short is shown in the report as well.
 const EVENTS_SHOWN: usize = 30;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Replays traces on your allocator, verifies it, and holds it against baselines.
 ///
@@ -26,7 +29,7 @@ const EVENTS_SHOWN: usize = 30;
 /// heapreplay::Gate::global("system", &std::alloc::System).verify(corpus).assert_passed();
 /// ```
 pub struct Gate<'a> {
-    subject: Forked<'a>,
+    subject: Subject<'a>,
     bless: bool,
     shrink_into: Option<PathBuf>,
 }
@@ -36,19 +39,23 @@ impl<'a> Gate<'a> {
     ///
     /// All calls are made on one thread.
     pub fn new<H: Heap + 'a>(name: &str, make: impl Fn() -> H + Sync + 'a) -> Gate<'a> {
-        Gate {
-            subject: Forked::heap(name, make),
-            bless: false,
-            shrink_into: None,
-        }
+        Gate::on(name, Backend::heap(make))
     }
 
     /// Tests a [`GlobalAlloc`]. `name` is its entry in the baselines.
     ///
     /// Each logged thread makes its calls on a real thread. Use an instance that nothing else uses.
     pub fn global(name: &str, allocator: &'a (impl GlobalAlloc + Sync)) -> Gate<'a> {
+        Gate::on(name, Backend::global(allocator))
+    }
+
+    fn on(name: &str, backend: Backend<'a>) -> Gate<'a> {
+        let limits = Limits {
+            timeout: DEFAULT_TIMEOUT,
+            memory: machine::memory(),
+        };
         Gate {
-            subject: Forked::global(name, allocator),
+            subject: Subject::in_this_program(name, backend, limits),
             bless: false,
             shrink_into: None,
         }
@@ -72,7 +79,7 @@ impl<'a> Gate<'a> {
     /// How long one call may take before it counts as a hang. The default is 10 seconds.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Gate<'a> {
-        self.subject.timeout = timeout;
+        self.subject.limits.timeout = timeout;
         self
     }
 
@@ -84,18 +91,17 @@ impl<'a> Gate<'a> {
     /// As [`Gate::verify`], and also holds each trace's figures against the baseline beside it.
     pub fn check(&self, path: impl AsRef<Path>) -> Report {
         let standard = Standard::Baseline {
-            entry: self.subject.name(),
+            entry: &self.subject.name,
             bless: self.bless,
         };
         Report(self.run(path.as_ref(), standard))
     }
 
     fn run(&self, path: &Path, standard: Standard<'_>) -> Result<Account, Error> {
-        let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+        let jobs = parallel::default_jobs();
         let check = Check {
             subject: &self.subject,
             standard,
-            memory_budget: machine::memory(),
             jobs,
         };
         let mut traces = check.run(&corpus::find(&[path])?, || ());
@@ -108,7 +114,7 @@ impl<'a> Gate<'a> {
                     .filter(|rest| *rest != "");
                 let relative = relative.or(trace.path.file_name().map(Path::new));
                 let file = folder
-                    .join(self.subject.name())
+                    .join(&self.subject.name)
                     .join(relative.unwrap_or(&trace.path));
                 let remark = self.shrink(&check, trace, &file.with_added_extension("txt"));
                 trace
@@ -116,16 +122,17 @@ impl<'a> Gate<'a> {
                     .push(remark.unwrap_or_else(|error| format!("Not shrunk: {error}")));
             }
         }
-        let allocator = self.subject.name().to_owned();
+        let allocator = self.subject.name.clone();
         Ok(Account {
             allocator,
             against: None,
+            setup: None,
             traces,
             blessing: "with `Gate::bless(true)`",
         })
     }
 
-    fn shrink(&self, check: &Check<'_>, trace: &Checked, file: &Path) -> Result<String, Error> {
+    fn shrink(&self, check: &Check<'_, '_>, trace: &Checked, file: &Path) -> Result<String, Error> {
         let deadline = || Instant::now() + shrink::DEFAULT_TIME;
         let shrunk = shrink::shrink(&self.subject, &check.open(&trace.path)?, None, deadline)?;
         let folder = file.parent().unwrap_or(file);

@@ -11,7 +11,6 @@ mod outcome;
 mod toml_file;
 
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use heapreplay_format::{Text, Trace};
@@ -22,9 +21,15 @@ use self::diff::{Change, Judgement};
 pub use self::interface::{Gate, Report};
 pub(crate) use self::outcome::{Account, Checked, Standing};
 use crate::Error;
-use crate::steps::{Source, Steps, Summary};
+use crate::engine::{Outcome, Threads};
+use crate::steps::{Source, Summary, Translation};
+use crate::system::parallel;
 use crate::verify::history::{self, Explained};
 use crate::verify::{self, Subject};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}\nIf it is no trace, list it under `ignore` in {file}.", file = config::FILE_NAME)]
+struct NoTrace(Error);
 
 /// What a trace is held against, once it has been verified.
 #[derive(Clone, Copy)]
@@ -36,13 +41,12 @@ pub(crate) enum Standard<'a> {
         bless: bool,
     },
     #[cfg(feature = "cli")]
-    Against(&'a against::Contest),
+    Against(&'a against::Against),
 }
 
-pub(crate) struct Check<'a> {
-    pub(crate) subject: &'a dyn Subject,
+pub(crate) struct Check<'a, 'heap> {
+    pub(crate) subject: &'a Subject<'heap>,
     pub(crate) standard: Standard<'a>,
-    pub(crate) memory_budget: u64,
     /// How many traces are checked at once.
     pub(crate) jobs: usize,
 }
@@ -52,48 +56,28 @@ pub(crate) fn printable(path: &Path) -> String {
     Text::from(path.as_os_str().as_encoded_bytes()).to_string()
 }
 
-impl Check<'_> {
+impl Check<'_, '_> {
     /// Checks every trace, calling `tick` after each. The results are in the order given.
     pub(crate) fn run(&self, members: &[Member], tick: impl Fn() + Sync) -> Vec<Checked> {
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let results = indexes.map_while(|index| Some((index, self.one(members.get(index)?))));
-            results.inspect(|_| tick()).collect::<Vec<_>>()
-        };
-        let mut results = std::thread::scope(|scope| {
-            let helpers: Vec<_> = (1..self.jobs.min(members.len()))
-                .map(|_| scope.spawn(work))
-                .collect();
-            let mut results = work();
-            for helper in helpers {
-                results.extend(
-                    helper
-                        .join()
-                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-                );
-            }
-            results
-        });
-        results.sort_by_key(|(index, _)| *index);
-        results.into_iter().map(|(_, checked)| checked).collect()
+        parallel::map(members, self.jobs, |member| {
+            let checked = self.one(member);
+            tick();
+            checked
+        })
     }
 
     pub(crate) fn open(&self, path: &Path) -> Result<Source, Error> {
         let mut source = Source::new(Trace::open(path)?, None)?;
-        source.memory_budget = self.memory_budget;
+        source.memory_budget = self.subject.limits.memory;
         Ok(source)
     }
 
     fn one(&self, member: &Member) -> Checked {
         let start = Instant::now();
         let mut checked = Checked::new(&member.path);
-        let source = self.open(&member.path).map_err(|error| {
-            let file = config::FILE_NAME;
-            Error::new(format!(
-                "{error}\nIf it is no trace, list it under `ignore` in {file}."
-            ))
-        });
+        let source = self
+            .open(&member.path)
+            .map_err(|error| NoTrace(error).into());
         match source.and_then(|source| self.examine(member, &source, &mut checked)) {
             Ok(standing) => checked.standing = standing,
             Err(error) => {
@@ -111,31 +95,33 @@ impl Check<'_> {
         source: &Source,
         checked: &mut Checked,
     ) -> Result<Standing, Error> {
-        let summary = Steps::new(source)?.finish_replay();
-        let summary = summary.map_err(|error| history::explain_error(source, error))?;
+        let translation = history::translate(source)?;
+        let Translation { summary, tape, .. } = &translation;
         checked.remarks.extend(
             summary
                 .incomplete
                 .iter()
                 .map(|why| format!("Incomplete: {why}.")),
         );
-        let mut verdict = verify::verify(self.subject, source)?;
+        let mut outcome = verify::verify(self.subject, tape, Threads::InTurn)?;
         let had_threads = self.subject.is_thread_safe() && summary.calls.threads > 1;
         let needs_figures = matches!(self.standard, Standard::Baseline { .. });
-        if verdict.finding.is_none() && had_threads && needs_figures {
-            verdict = verify::serially(self.subject, source)?;
+        if outcome.finding.is_none() && had_threads && needs_figures {
+            outcome = verify::verify(self.subject, tape, Threads::One)?;
         }
-        if let Some(finding) = verdict.finding.take() {
+        if let Some(finding) = outcome.finding.take() {
             checked.fault = Some(Explained::new(source, finding)?);
             return Ok(Standing::Failed);
         }
         match self.standard {
             Standard::Nothing => Ok(Standing::Passed),
             Standard::Baseline { entry, bless } => {
-                hold_to_baseline(member, &summary, &verdict, entry, bless, checked)
+                hold_to_baseline(member, summary, &outcome, entry, bless, checked)
             }
             #[cfg(feature = "cli")]
-            Standard::Against(contest) => contest.hold(source, &member.config.tolerance, checked),
+            Standard::Against(against) => {
+                against.hold(&translation, &member.config.tolerance, checked)
+            }
         }
     }
 }
@@ -143,13 +129,13 @@ impl Check<'_> {
 fn hold_to_baseline(
     member: &Member,
     summary: &Summary,
-    verdict: &verify::Verdict,
+    outcome: &Outcome<verify::Checks>,
     entry: &str,
     bless: bool,
     checked: &mut Checked,
 ) -> Result<Standing, Error> {
     let baseline = Baseline::read(&baseline::path_for(&member.path))?;
-    let figures = &*checked.figures.insert(Figures::new(summary, verdict));
+    let figures = &*checked.figures.insert(Figures::new(summary, outcome));
     let expected = baseline.allocators.get(entry);
     if let Some(expected) = expected {
         checked.changes = diff::changes(expected, figures, &member.config.tolerance);

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::baseline::Figures;
 use super::diff::Change;
 use super::printable;
+use crate::allocator::Setup;
 use crate::system::units::counted;
 use crate::verify::history::Explained;
 
@@ -107,7 +108,9 @@ impl Checked {
 pub(crate) struct Account {
     pub(crate) allocator: String,
     /// The other build, if that and not the baselines was the standard.
-    pub(crate) against: Option<String>,
+    pub(crate) against: Option<Setup>,
+    /// None for an allocator in the user's own test.
+    pub(crate) setup: Option<Setup>,
     pub(crate) traces: Vec<Checked>,
     /// How this user blesses, to follow "bless them".
     pub(crate) blessing: &'static str,
@@ -144,11 +147,16 @@ impl Account {
         } else {
             parts.join(", ")
         };
-        let against = self.against.iter().map(|other| format!(" against {other}"));
+        let against = self
+            .against
+            .iter()
+            .map(|other| format!(" against {}", other.label()));
         let traces = counted(self.traces.len() as u64, "trace");
         format!(
             "{traces} on {}{}: {parts}.",
-            self.allocator,
+            self.setup
+                .as_ref()
+                .map_or(self.allocator.clone(), Setup::label),
             against.collect::<String>()
         )
     }

@@ -11,6 +11,21 @@ use crate::Error;
 pub(super) const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 4 << 20;
 
+#[derive(Debug, thiserror::Error)]
+enum TomlError {
+    #[error("{name}: line {line}: {cause}; {advice}")]
+    Invalid {
+        name: String,
+        line: usize,
+        cause: Text,
+        advice: String,
+    },
+    #[error(
+        "{name}: it has version {version}, and this heapreplay reads version {VERSION}; upgrade"
+    )]
+    Newer { name: String, version: u32 },
+}
+
 #[derive(Deserialize)]
 struct Versioned {
     version: Option<u32>,
@@ -29,13 +44,17 @@ pub(super) fn read<T: DeserializeOwned>(path: &Path, advice: &str) -> Result<T, 
             before.matches('\n').count() + 1,
             Text::from(error.message().trim()),
         );
-        Error::new(format!("{name}: line {line}: {cause}; {advice}"))
+        let (name, advice) = (name.clone(), advice.to_owned());
+        Error::from(TomlError::Invalid {
+            name,
+            line,
+            cause,
+            advice,
+        })
     };
     // A later version may have other keys, so look at this one first.
     match toml::from_str::<Versioned>(&text).map_err(invalid)?.version {
         None | Some(VERSION) => toml::from_str(&text).map_err(invalid),
-        Some(other) => Err(Error::new(format!(
-            "{name}: it has version {other}, and this heapreplay reads version {VERSION}; upgrade"
-        ))),
+        Some(version) => Err(TomlError::Newer { name, version }.into()),
     }
 }

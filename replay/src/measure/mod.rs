@@ -1,181 +1,165 @@
-//! Measuring allocators: interleaved passes over one tape, each in a fresh worker.
+//! Measuring one run of an allocator: its time, its latency and its memory.
 
-mod observer;
-mod pass;
-mod samples;
-mod threads;
+mod calls;
+mod memory;
 
-pub(crate) use self::observer::Latency;
-use self::observer::{Brief, Observed};
-pub(crate) use self::pass::{Idle, Pass};
-pub(crate) use self::samples::{Resolution, Samples};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::calls::Calls;
+pub(crate) use self::calls::Latency;
+use self::memory::MemoryMeter;
+pub(crate) use self::memory::{COLUMNS, Memory};
 use crate::Error;
-use crate::allocator::AllocatorKind;
-use crate::engine::{Finding, MAX_THREADS, PoolFigures};
-use crate::steps::{Summary, Tape};
-use crate::worker::{self, Worker};
+use crate::engine::{Clock, Engine, Finding, Outcome, Performed, Stop, Threads, Watcher};
+use crate::steps::{Moment, Step, Tape};
+use crate::system::clock;
+use crate::system::resident::Resident;
+use crate::worker::{Job, Task, Worker};
 
-/// On real threads the live bytes stay within this part of their peak of the log's...
-const SLACK_PARTS: u64 = 64;
-/// ...or within this much, so that a small heap does not make threads take turns at every call.
-const LEAST_SLACK_BYTES: u64 = 256 << 10;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Plan {
-    pub(crate) time_runs: usize,
-    pub(crate) memory_runs: usize,
-    /// One thread, even where the allocator and the trace allow more.
-    pub(crate) serial: bool,
-    /// The memory passes keep the logged idle time.
-    pub(crate) pace: bool,
+/// The job of one measured run. Every run writes to the pages that the program used, so each
+/// allocator pays in time and in memory for the pages that it brings in.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Run {
+    /// What a worker has resident as it starts, when no library is preloaded.
+    pub(crate) bare: Resident,
+    pub(crate) threads: Threads,
+    /// Whether the log's pauses are kept in real time.
+    pub(crate) is_paced: bool,
+    /// Whether single calls are timed and the budget is checked between them. That slows the
+    /// calls, so the run's total time is of no use.
+    pub(crate) times_single_calls: bool,
 }
 
-/// One allocator's figures. After a finding it gets no more runs.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Measured {
-    pub(crate) on_threads: bool,
-    pub(crate) seconds: Samples,
-    /// The page faults that are in those times.
-    pub(crate) timed_page_faults: Samples,
-    pub(crate) peak_rss: Samples,
-    pub(crate) final_rss: Samples,
-    pub(crate) page_faults: Samples,
-    /// Each figure is the median of the memory passes'.
+/// What a measured run saw.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    /// In the calls and in the first writes to their blocks, summed over the threads.
+    pub(crate) seconds: f64,
+    pub(crate) page_faults: u64,
     pub(crate) latency: Latency,
-    pub(crate) peak_footprint: Option<u64>,
-    pub(crate) pools: Vec<PoolFigures>,
-    pub(crate) finding: Option<Box<Finding>>,
+    pub(crate) memory: Memory,
 }
 
-/// Measures each worker's allocator. `begin` hears whose pass is next, or would be.
-pub(crate) fn measure(
-    tape: &Tape,
-    summary: &Summary,
-    workers: &[Worker],
-    plan: &Plan,
-    begin: &mut dyn FnMut(&str),
-) -> Result<Vec<Measured>, Error> {
-    let Some(first) = workers.first() else {
-        return Ok(Vec::new());
-    };
-    let brief = Brief {
-        bare_bytes: bare_bytes(first, tape)?,
-        peak_event: summary.peak_event,
-        pace_until: plan.pace.then_some(summary.micros),
-    };
-    let slack_bytes = (summary.calls.peak_live_bytes / SLACK_PARTS).max(LEAST_SLACK_BYTES);
-    let threaded = !plan.serial && has_room_for_threads(tape);
-    let mut entrants: Vec<Entrant<'_>> = (workers.iter())
-        .map(|worker| {
-            // Our pools have no locks.
-            let shareable = !matches!(worker.allocator.kind, AllocatorKind::Pools(_));
-            Entrant::new(worker, (threaded && shareable).then_some(slack_bytes))
-        })
-        .collect();
-    for (runs, memory) in [(plan.memory_runs, Some(brief)), (plan.time_runs, None)] {
-        for round in 0..runs {
-            // Each takes its turn at going first.
-            for place in 0..workers.len() {
-                let entrant = &mut entrants[(round + place) % workers.len()];
-                begin(&entrant.worker.allocator.to_string());
-                entrant.run(tape, memory)?;
-            }
-        }
-    }
-    Ok(entrants.into_iter().map(Entrant::conclude).collect())
-}
+impl Job for Run {
+    const NAME: &str = "measure";
+    type Seen = Reading;
 
-fn has_room_for_threads(tape: &Tape) -> bool {
-    let at_once = tape.shape.most_threads_at_once;
-    if at_once >= MAX_THREADS {
-        let limit = MAX_THREADS - 1;
-        tracing::warn!("{at_once} threads at once is past the limit of {limit}: replaying on one");
-    }
-    tape.shape.threads > 1 && at_once < MAX_THREADS
-}
-
-/// What a worker has resident as it starts, when no library is preloaded.
-pub(crate) fn bare_bytes(like: &Worker, tape: &Tape) -> Result<u64, Error> {
-    let bare = Worker::new(&"system".parse().map_err(Error::new)?, like.limits)?;
-    bare.run(tape, &Idle)?
-        .map_err(|finding| Error::new(format!("an idle worker failed: {finding}")))
-}
-
-struct Entrant<'worker> {
-    worker: &'worker Worker,
-    slack_bytes: Option<u64>,
-    /// The seconds and the page faults of each timed run.
-    timed: Vec<(f64, f64)>,
-    observed: Vec<Observed>,
-    measured: Measured,
-}
-
-impl<'worker> Entrant<'worker> {
-    fn new(worker: &'worker Worker, slack_bytes: Option<u64>) -> Self {
-        let measured = Measured {
-            on_threads: slack_bytes.is_some(),
-            ..Measured::default()
+    fn run(self, task: &Task<'_, '_>) -> Result<Outcome<Reading>, Error> {
+        let library = Resident::at_entry()?.less(self.bare);
+        let calls = Calls::new(task.tape.shape.steps, self.times_single_calls);
+        let mut meter = Meter {
+            calls: calls.watcher(),
+            memory: MemoryMeter::new(task, library, self.times_single_calls)?,
+            page_faults: 0,
         };
-        Entrant {
-            worker,
-            slack_bytes,
-            timed: Vec::new(),
-            observed: Vec::new(),
-            measured,
-        }
-    }
-
-    fn run(&mut self, tape: &Tape, memory: Option<Brief>) -> Result<(), Error> {
-        let measured = &mut self.measured;
-        if measured.finding.is_some() {
-            return Ok(());
-        }
-        let figures = match self.worker.run(
-            tape,
-            &Pass {
-                memory,
-                slack_bytes: self.slack_bytes,
-            },
-        )? {
-            Ok(figures) => figures,
-            Err(finding) => {
-                measured.finding = Some(finding);
-                return Ok(());
-            }
+        let clock = if self.is_paced {
+            Clock::Paced
+        } else {
+            task.clock
         };
-        (measured.peak_footprint, measured.pools) = figures.footprints;
-        measured.finding = figures.finding;
-        match (&mut measured.finding, figures.observed) {
-            (Some(finding), _) => worker::place(finding, tape)?,
-            (None, Some(observed)) => self.observed.push(observed),
-            (None, None) => self
-                .timed
-                .push((figures.time.as_secs_f64(), figures.page_faults as f64)),
-        }
+        let outcome = task.replay(self.threads, clock, &mut meter)?;
+        Ok(outcome.with(Reading {
+            seconds: calls.time().as_secs_f64(),
+            page_faults: meter.page_faults,
+            latency: calls.latency(),
+            memory: meter.memory.figures(),
+        }))
+    }
+}
+
+/// Joins the watcher of calls, of which each thread has a copy, to the one watcher of memory.
+struct Meter<'a> {
+    calls: calls::OnThread<'a>,
+    memory: MemoryMeter,
+    /// The count at the start, and from the finish on those of the replay.
+    page_faults: u64,
+}
+
+impl Watcher for Meter<'_> {
+    fn start(&mut self) -> Result<(), Error> {
+        self.memory.start()?;
+        self.page_faults = clock::page_faults();
         Ok(())
     }
 
-    fn conclude(self) -> Measured {
-        let samples = |figure: fn(&Observed) -> u64| -> Samples {
-            self.observed
-                .iter()
-                .map(|observed| figure(observed) as f64)
-                .collect()
-        };
-        let median = |figure| samples(figure).median() as u64;
-        Measured {
-            seconds: self.timed.iter().map(|&(seconds, _)| seconds).collect(),
-            timed_page_faults: self.timed.iter().map(|&(_, faults)| faults).collect(),
-            peak_rss: samples(|observed| observed.peak_rss),
-            final_rss: samples(|observed| observed.final_rss),
-            page_faults: samples(|observed| observed.page_faults),
-            latency: Latency {
-                p50: median(|observed| observed.latency.p50),
-                p99: median(|observed| observed.latency.p99),
-                p999: median(|observed| observed.latency.p999),
-                max: median(|observed| observed.latency.max),
-            },
-            ..self.measured
-        }
+    #[inline]
+    fn around(&mut self, perform: impl FnOnce(&mut Self) -> Performed) -> Performed {
+        let calls = self.calls.totals;
+        calls.timing(|| perform(self))
+    }
+
+    #[inline]
+    fn before(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
+        self.calls.before(step, engine)
+    }
+
+    #[inline]
+    fn after(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
+        self.calls.after(step, engine)?;
+        self.memory
+            .after_call(step, std::mem::take(&mut self.calls.latest))
+    }
+
+    fn on_each_thread(&self) -> impl Watcher + Clone + Sync {
+        self.calls
+    }
+
+    fn next_rest(&self) -> u64 {
+        self.memory.next_rest()
+    }
+
+    fn rest(&mut self, last: Moment, next: u64) -> Result<(), Stop> {
+        self.memory.rest(last, next)
+    }
+
+    fn time_passes(&mut self, micros: std::ops::Range<u64>) {
+        self.memory.hold(micros);
+    }
+
+    fn finish(&mut self, _: &Engine<'_>) -> Result<(), Stop> {
+        self.page_faults = clock::page_faults() - self.page_faults;
+        self.memory.finish()
+    }
+}
+
+/// Times the calls of a replay in this process, which touches no block.
+#[derive(Default)]
+pub(crate) struct Stopwatch(pub(crate) Duration);
+
+impl Watcher for Stopwatch {
+    #[inline]
+    fn around(&mut self, perform: impl FnOnce(&mut Self) -> Performed) -> Performed {
+        let start = clock::now();
+        let performed = perform(self);
+        self.0 += clock::now() - start;
+        performed
+    }
+}
+
+/// The job that replays nothing, and tells how much a worker has resident as it starts.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Idle;
+
+impl Job for Idle {
+    const NAME: &str = "idle";
+    type Seen = Resident;
+
+    fn run(self, _: &Task<'_, '_>) -> Result<Outcome<Resident>, Error> {
+        Ok(Outcome::<()>::default().with(Resident::at_entry()?))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("an idle worker failed: {0}")]
+struct IdleFailed(Box<Finding>);
+
+/// What a worker has resident as it starts, when no library is preloaded.
+pub(crate) fn bare_worker(like: &Worker, tape: &Tape) -> Result<Resident, Error> {
+    let outcome = like.without_library().run(tape, &Idle)?;
+    match outcome.finding {
+        Some(finding) => Err(IdleFailed(finding).into()),
+        None => Ok(outcome.seen),
     }
 }

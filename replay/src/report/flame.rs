@@ -3,8 +3,9 @@
 use hashbrown::HashMap;
 use serde::Serialize;
 
+use indexmap::IndexSet;
+
 use super::shorten;
-use crate::sites::numbering::Numbering;
 use crate::sites::{NO_STACK, Names, Tally, Totals};
 
 const MAX_NODES: usize = 5000;
@@ -29,9 +30,9 @@ pub(super) struct Flame {
 
 impl Flame {
     pub(super) fn new(tally: &Tally, names: &Names) -> Flame {
-        let mut functions = Numbering::default();
+        let mut functions = IndexSet::new();
         let mut nodes = vec![Node {
-            name: functions.number("all".to_owned()),
+            name: functions.insert_full("all".to_owned()).0,
             ..Node::default()
         }];
         let mut children = HashMap::new();
@@ -48,7 +49,7 @@ impl Flame {
             let path = frames.iter().rev().map(|frame| frame.name());
             let path = path.chain(frames.is_empty().then(|| NO_STACK.to_owned()));
             let mut node = ROOT;
-            for name in path.map(|function| functions.number(function)) {
+            for name in path.map(|function| functions.insert_full(function).0) {
                 if nodes.len() >= MAX_GROWN_NODES && !children.contains_key(&(node, name)) {
                     break;
                 }
@@ -63,17 +64,17 @@ impl Flame {
                 add(&mut nodes[node], totals);
             }
         }
-        Flame::widest(&nodes, &functions.items)
+        Flame::widest(&nodes, &functions)
     }
 
     /// No node is wider than its parent or comes before it, so the widest ones form a tree.
-    fn widest(nodes: &[Node], functions: &[String]) -> Flame {
+    fn widest(nodes: &[Node], functions: &IndexSet<String>) -> Flame {
         let width = |node: &Node| width(node.calls, node.bytes, &nodes[ROOT]);
         let mut kept: Vec<usize> = (0..nodes.len()).collect();
         kept.sort_by(|&one, &other| width(&nodes[other]).total_cmp(&width(&nodes[one])));
         kept.truncate(MAX_NODES);
         kept.sort_unstable();
-        let mut shown = Numbering::default();
+        let mut shown = IndexSet::new();
         let renumbered = |&index: &usize| {
             let Node {
                 parent,
@@ -84,14 +85,14 @@ impl Flame {
             let parent = kept.partition_point(|&earlier| earlier < parent);
             (
                 parent,
-                shown.number(shorten(functions[name].clone())),
+                shown.insert_full(shorten(functions[name].clone())).0,
                 calls,
                 bytes,
             )
         };
         Flame {
             nodes: kept.iter().map(renumbered).collect(),
-            names: shown.items,
+            names: shown.into_iter().collect(),
         }
     }
 }

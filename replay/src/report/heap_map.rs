@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::pages::{PAGE, Pages};
+use crate::steps::pages::{PAGE, Pages};
 
 /// Bands are made twice as high whenever there would be more than this.
 const MAX_BANDS: usize = 2048;
@@ -32,7 +32,7 @@ pub(super) struct Bands {
 }
 
 /// The finished map, lowest address first, without the gaps.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct HeapMap {
     /// The bytes of address space that the rows stand for together.
     bytes: u64,

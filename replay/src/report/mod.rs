@@ -9,7 +9,6 @@ mod flame;
 mod heap_map;
 mod observer;
 pub(crate) mod page;
-mod pages;
 mod peak;
 mod pieces;
 mod pins;
@@ -26,10 +25,9 @@ pub(crate) use self::pins::{Pinner, notable};
 pub(crate) use self::replays::Observe;
 use self::survey::Survey;
 use crate::Error;
-use crate::allocator::AllocatorKind;
 use crate::engine::Finding;
 use crate::sites::Names;
-use crate::steps::{Source, Summary, Tape};
+use crate::steps::{Source, Summary, Tape, Translation};
 use crate::system::units::shortened;
 use crate::worker::Worker;
 
@@ -85,13 +83,12 @@ pub(crate) struct Report {
 impl Report {
     /// Finds all that needs no allocator.
     pub(crate) fn new(source: &Source, pins_at: Option<u64>) -> Result<Report, Error> {
-        let (survey, summary) = Survey::take(source)?;
+        let (survey, Translation { summary, tape, .. }) = Survey::take(source)?;
         let plan = Plan {
             axis: survey.axis(),
             peak_live_event: summary.peak_event,
             pins_at,
         };
-        let (tape, _) = Tape::record(source)?;
         let (recorded, overlaps) = replays::as_recorded(&tape, plan)?;
         let columns = (recorded.micros.clone(), recorded.live.clone());
         let unusable = match survey.has_made_up_addresses {
@@ -121,8 +118,7 @@ impl Report {
 
     /// Adds an allocator. What it does wrong is a finding, and no error.
     pub(crate) fn replay(&mut self, worker: &Worker) -> Result<(), Error> {
-        let is_library = matches!(worker.allocator.kind, AllocatorKind::Library { .. });
-        let footprint = if is_library {
+        let footprint = if worker.allocator.is_malloc() {
             Footprint::Resident
         } else {
             Footprint::Held

@@ -29,7 +29,7 @@ pub(crate) struct Pinning {
 }
 
 /// All that was seen of one placement.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Observation {
     pub(crate) peak: Peak,
     pub(crate) pinning: Pinning,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::pages::{PAGE, Pages};
+use crate::steps::pages::{PAGE, Pages};
 use crate::steps::{Block, Op, Slot, Step};
 
 /// Where an allocator put a block, and the bytes that it set aside for it.

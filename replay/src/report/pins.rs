@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::pages::{pinned, split};
 use super::pieces::Piece;
 use super::shorten;
 use super::survey::size_class;
 use crate::sites::{Frame, Names, SITE_DEPTH, Site, Stacks};
+use crate::steps::pages::{pinned, split};
 use crate::system::units::{Bytes, Count};
 
 /// Where a block came from. The size class stands in if the stack turns out to be unknown.

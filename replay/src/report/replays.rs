@@ -4,14 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::observer::{Observation, Observer, Plan};
 use super::pieces::Placed;
-use super::resident::Resident;
-use crate::allocator::AllocatorKind;
-use crate::engine::{Engine, Performed, Watcher};
-use crate::steps::{Block, Moment, Op, Step, Tape};
-use crate::system::machine;
-use crate::system::resident::touch;
-use crate::worker::supervise::Supervised;
-use crate::worker::{self, Job, Task, Worker};
+use super::resident::Sampler;
+use crate::engine::{Engine, Finding, Outcome, Performed, Stop, Threads, Watcher};
+use crate::steps::{Batches, Block, Moment, Op, Step, Tape};
+use crate::system::resident::{Gauge, Resident, touch};
+use crate::worker::{Job, Task, Worker};
 use crate::{Error, measure};
 
 /// What the recorded addresses show, and whether their blocks overlap.
@@ -34,20 +31,19 @@ pub(super) fn as_recorded(tape: &Tape, plan: Plan) -> Result<(Observation, bool)
     Ok((observer.finish(), overlaps))
 }
 
+/// What a replay shows, or why it failed.
 pub(super) fn on_worker(
     worker: &Worker,
     tape: &Tape,
     plan: Plan,
-) -> Result<Supervised<Observation>, Error> {
-    let bare_bytes = match worker.allocator.kind {
-        AllocatorKind::Library { .. } => Some(measure::bare_bytes(worker, tape)?),
-        _ => None,
-    };
-    let mut seen = worker.run(tape, &Observe { plan, bare_bytes })?.flatten();
-    if let Err(finding) = &mut seen {
-        worker::place(finding, tape)?;
-    }
-    Ok(seen)
+) -> Result<Result<Observation, Box<Finding>>, Error> {
+    let bare = worker
+        .allocator
+        .is_malloc()
+        .then(|| measure::bare_worker(worker, tape));
+    let bare = bare.transpose()?;
+    let outcome = worker.run(tape, &Observe { plan, bare })?;
+    Ok(outcome.finding.map_or(Ok(outcome.seen), Err))
 }
 
 /// The job of replaying under an observer.
@@ -55,56 +51,47 @@ pub(super) fn on_worker(
 pub(crate) struct Observe {
     plan: Plan,
     /// For a malloc library: what a worker has resident when none is preloaded.
-    bare_bytes: Option<u64>,
+    bare: Option<Resident>,
 }
 
 impl Job for Observe {
     const NAME: &str = "observe";
-    type Reply = Supervised<Observation>;
+    type Seen = Observation;
 
-    fn run(self, task: &Task) -> Result<Self::Reply, Error> {
-        let resident = self
-            .bare_bytes
-            .map(|bare| Resident::new(task, bare))
-            .transpose()?;
-        let observer = Observer::new(self.plan, task.tape.shape.slots, resident.is_some());
-        let mut engine = task.engine();
-        task.progress().exempt_present_memory();
+    fn run(self, task: &Task<'_, '_>) -> Result<Outcome<Observation>, Error> {
+        let entry = Resident::at_entry()?;
+        let library = self.bare.map(|bare| entry.less(bare));
         let mut watch = Watch {
             task,
-            observer,
-            resident,
+            observer: Observer::new(self.plan, task.tape.shape.slots, library.is_some()),
+            library,
+            resident: None,
             pool_peak: 0,
-            failure: None,
         };
-        let finding = task.replay(&mut engine, &mut watch)?;
-        watch.failure.map_or(Ok(()), Err)?;
-        Ok(finding.map_or_else(
-            || Ok(task.progress().resting(|| watch.observer.finish())),
-            Err,
-        ))
+        let outcome = task.replay(Threads::One, task.clock, &mut watch)?;
+        let seen = outcome
+            .finding
+            .is_none()
+            .then(|| task.progress.waiting(|| watch.observer.finish()));
+        Ok(outcome.with(seen.unwrap_or_default()))
     }
 }
 
-struct Watch<'task> {
-    task: &'task Task,
+struct Watch<'task, 'heap> {
+    task: &'task Task<'task, 'heap>,
     observer: Observer,
+    /// What a malloc library cost before its first call.
+    library: Option<Resident>,
     /// None on our pools, which count what they hold.
-    resident: Option<Resident>,
+    resident: Option<Sampler>,
     pool_peak: u64,
-    failure: Option<Error>,
 }
 
-impl Watch<'_> {
+impl Watch<'_, '_> {
     #[inline]
     fn settle(&mut self, engine: &Engine<'_>, next: Moment, may_release: bool) {
         let footprint = match &mut self.resident {
-            Some(resident) => {
-                let sample = resident.sample(&self.observer, next, may_release);
-                sample
-                    .map_err(|error| self.failure = Some(error))
-                    .unwrap_or(None)
-            }
+            Some(resident) => resident.sample(&self.observer, next, may_release),
             // A pool may peak within a call, as it does while a resize holds two blocks.
             None => match engine.peak_footprint() {
                 Some(peak) if peak > self.pool_peak => {
@@ -116,19 +103,24 @@ impl Watch<'_> {
         };
         if self.observer.ends_column(next) {
             // Neither the time nor the memory of the observer is the allocator's fault.
-            self.task
-                .progress()
-                .resting(|| self.observer.settle(footprint, next));
-            let library = self.resident.as_ref().map_or(0, |resident| resident.latest);
-            let all = machine::resident(std::process::id()).unwrap_or(0);
-            self.task.progress().exempt(all.saturating_sub(library));
+            let progress = self.task.progress;
+            progress.waiting(|| self.observer.settle(footprint, next));
+            match &self.resident {
+                Some(resident) => progress.exempt(resident.gauge.harness_bytes()),
+                None => progress.exempt_present_memory(),
+            }
         } else {
             self.observer.settle(footprint, next);
         }
     }
 }
 
-impl Watcher for Watch<'_> {
+impl Watcher for Watch<'_, '_> {
+    fn start(&mut self) -> Result<(), Error> {
+        self.resident = self.library.map(Gauge::new).transpose()?.map(Sampler::new);
+        Ok(())
+    }
+
     #[inline]
     fn before(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
         if self.observer.is_settled_by(step.at) {
@@ -139,20 +131,16 @@ impl Watcher for Watch<'_> {
 
     #[inline]
     fn after(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
-        let grown = match &step.op {
-            Op::Realloc { old, block } => Some((block, old.size)),
-            op => op.born().map(|block| (block, 0)),
-        };
-        if let Some((block, kept)) = grown.filter(|_| self.resident.is_some()) {
-            // SAFETY: the block is live on a malloc library, and has this size.
-            unsafe { touch(engine.pointer(block.slot), kept, block.size) };
+        if let Some((slot, bytes)) = step.op.written().filter(|_| self.resident.is_some()) {
+            // SAFETY: the block is live on a malloc library, and the bytes are within it.
+            unsafe { touch(engine.pointer(slot), bytes.start, bytes.end) };
         }
         self.observer
             .apply(step, |block| placed(engine, block, &step.op));
         Ok(())
     }
 
-    fn finish(&mut self, engine: &Engine<'_>) -> Performed {
+    fn finish(&mut self, engine: &Engine<'_>) -> Result<(), Stop> {
         self.settle(engine, self.observer.end(), true);
         Ok(())
     }

@@ -3,13 +3,13 @@
 use heapreplay_format::Event;
 use serde::Serialize;
 
-use super::pages::PAGE;
 use super::shorten;
 use super::timeline::Axis;
 use super::traffic::Traffic;
 use crate::Error;
 use crate::sites::Tally;
-use crate::steps::{Lives, Op, Source, Step, Steps, Summary};
+use crate::steps::pages::PAGE;
+use crate::steps::{Lives, Op, Source, Step, Translation};
 
 const MAX_MARKS: usize = 500;
 const SMALLEST_CLASS: u32 = 3;
@@ -71,14 +71,14 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub(super) fn take(source: &Source) -> Result<(Survey, Summary), Error> {
+    /// Surveys a trace while it is translated.
+    pub(super) fn take(source: &Source) -> Result<(Survey, Translation), Error> {
         let (mut survey, mut lives) = (Survey::default(), Lives::default());
-        let mut steps = Steps::new(source)?;
-        while let batch @ [_, ..] = steps.next_batch()? {
-            batch.iter().for_each(|step| survey.apply(step, &mut lives));
-        }
+        let translation = Translation::showing(source, |steps| {
+            steps.iter().for_each(|step| survey.apply(step, &mut lives));
+        })?;
         survey.never_freed = (lives.blocks, lives.bytes);
-        Ok((survey, steps.finish_replay()?))
+        Ok((survey, translation))
     }
 
     pub(super) fn axis(&self) -> Axis {

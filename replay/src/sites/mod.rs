@@ -8,7 +8,6 @@ mod debug_files;
 mod family;
 mod frame;
 mod names;
-pub(crate) mod numbering;
 mod plumbing;
 pub(crate) mod profile;
 mod stacks;

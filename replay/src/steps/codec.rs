@@ -59,8 +59,8 @@ impl Coder {
 
     #[inline]
     fn put_block(&mut self, block: &Block, out: &mut Vec<u8>) {
-        let usual =
-            (block.pool, block.stack, block.align_log2) == (0, 0, usual_alignment(block.size));
+        let usual = (block.pool, block.stack, block.sparse) == (0, 0, false)
+            && block.align_log2 == usual_alignment(block.size);
         put(out, block.size << 1 | u64::from(usual));
         put_change(out, self.slot.into(), block.slot.into());
         put_change(out, self.address, block.address.0);
@@ -68,7 +68,9 @@ impl Coder {
         if !usual {
             put(
                 out,
-                u64::from(block.pool) << 6 | u64::from(block.align_log2),
+                u64::from(block.pool) << 6
+                    | u64::from(block.sparse) << 5
+                    | u64::from(block.align_log2),
             );
             put(out, block.stack.into());
         }
@@ -120,7 +122,8 @@ impl Coder {
             slot: self.slot,
             pool: (placing >> 6) as u32,
             stack: stack as u32,
-            align_log2: placing as u8 & 63,
+            align_log2: placing as u8 & 31,
+            sparse: placing & 32 != 0,
         })
     }
 }

@@ -3,14 +3,18 @@
 mod codec;
 mod lives;
 mod moment;
+pub(crate) mod pages;
 mod step;
 mod tape;
 mod translate;
 
 pub(crate) use self::lives::Lives;
 pub(crate) use self::moment::Moment;
-pub(crate) use self::step::{ArenaId, ArenaKind, Batches, Block, Op, PointId, PoolId, Slot, Step};
-pub(crate) use self::tape::{Player, Shape, Tape};
+pub(crate) use self::step::{
+    ArenaId, ArenaKind, Batches, Block, Control, Op, PointId, PoolId, Slot, Step,
+};
+pub(crate) use self::tape::{Shape, Tape, Translation};
 pub(crate) use self::translate::{
-    MAX_LISTED_POOLS, Process, ProcessChoice, Source, Steps, Summary, is_counted,
+    MAX_LISTED_POOLS, Process, ProcessChoice, Recording, Source, Steps, Summary, TraceError,
+    is_counted,
 };

@@ -1,6 +1,7 @@
 //! Steps: what events become once their addresses are dense numbers.
 
 use std::alloc::Layout;
+use std::ops::Range;
 
 use heapreplay_format::Address;
 use heapreplay_pools::Class;
@@ -27,6 +28,8 @@ pub(crate) struct Block {
     pub(crate) stack: u32,
     /// The alignment that the program may rely on, whether it asked for it or not.
     pub(crate) align_log2: u8,
+    /// Whether the program used only the parts that [`Op::Touch`] names, rather than all of it.
+    pub(crate) sparse: bool,
 }
 
 impl Block {
@@ -47,6 +50,24 @@ pub(crate) enum ArenaKind {
     Zoned,
     Unzoned,
     Client,
+}
+
+/// A call by which a program tells its malloc library how to behave.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Control {
+    Mallopt {
+        parameter: i64,
+        value: i64,
+    },
+    MallocTrim {
+        pad: u64,
+    },
+    /// `width` is the size of the value in bytes, or 0 for a command that takes none.
+    Mallctl {
+        name: String,
+        value: i64,
+        width: u64,
+    },
 }
 
 /// One thing for an allocator to do. A sequence of steps is always consistent: every slot and id
@@ -76,6 +97,13 @@ pub(crate) enum Op {
     },
     /// The block goes because its pool is about to be destroyed.
     Release(Block),
+    /// The program wrote this part of a sparse block for the first time. It is no call.
+    Touch {
+        block: Block,
+        offset: u64,
+        size: u64,
+    },
+    Control(Box<Control>),
 
     Reserve {
         point: PointId,
@@ -186,6 +214,34 @@ impl Op {
         }
     }
 
+    /// The block that this step leaves in place of another, and that other's size.
+    #[inline]
+    pub(crate) fn resized(&self) -> Option<(&Block, u64)> {
+        match self {
+            Op::Realloc { old, block } => Some((block, old.size)),
+            Op::Truncate { block, old_size } => Some((block, *old_size)),
+            _ => None,
+        }
+    }
+
+    /// The bytes that the program first writes just after this step, and their block.
+    #[inline]
+    pub(crate) fn written(&self) -> Option<(Slot, Range<u64>)> {
+        let (block, from) = match self {
+            Op::Alloc { block, .. } | Op::Commit { block, .. } | Op::Span { block, .. } => {
+                (block, 0)
+            }
+            Op::Realloc { old, block } => (block, if old.sparse { 0 } else { old.size }),
+            Op::Touch {
+                block,
+                offset,
+                size,
+            } => return Some((block.slot, *offset..offset + size)),
+            _ => return None,
+        };
+        (!block.sparse).then_some((block.slot, from..block.size))
+    }
+
     /// The block that this step ends.
     #[inline]
     pub(crate) fn died(&self) -> Option<&Block> {
@@ -200,7 +256,13 @@ impl Op {
     }
 }
 
-/// Yields the next few steps of a trace, or none at the end.
-pub(crate) trait Batches {
-    fn next(&mut self) -> Result<&[Step], crate::Error>;
+/// One pass over the steps of a trace.
+///
+/// # Safety
+///
+/// From its first batch on, the steps are consistent, as [`Step`] describes. An allocator is given
+/// back whatever they say, so anything else would free a block twice or with a wrong size.
+pub(crate) unsafe trait Batches {
+    /// The next few steps, or none at the end. An error comes after all the steps before it.
+    fn next_batch(&mut self) -> Result<&[Step], crate::Error>;
 }

@@ -19,7 +19,7 @@ const CHUNK_STEPS: usize = 512;
 const CHUNK_BYTES: usize = CHUNK_STEPS * 128;
 const WRITING: &str = "writing the steps to a temporary file (TMPDIR chooses the folder)";
 
-/// What a worker must know to take all of its own memory before it starts.
+/// What a worker must know of the steps before it starts, as it takes all of its own memory first.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Shape {
     pub(crate) steps: u64,
@@ -27,28 +27,78 @@ pub(crate) struct Shape {
     pub(crate) threads: u64,
     pub(crate) most_threads_at_once: usize,
     pub(crate) first_allocating_thread: Option<u32>,
+    /// The events of the first and the last step.
+    pub(crate) events: [u64; 2],
+    /// These three are the [`Summary`]'s.
+    pub(crate) lifetime: [u64; 2],
+    pub(crate) peak_used_bytes: u64,
+    pub(crate) peak_event: u64,
+}
+
+impl Shape {
+    /// Whether any time passes in the trace.
+    pub(crate) fn has_clock(&self) -> bool {
+        self.lifetime[0] < self.lifetime[1]
+    }
+}
+
+/// A trace, translated once for all the replays that a command makes.
+pub(crate) struct Translation {
+    pub(crate) source: Source,
+    pub(crate) summary: Summary,
+    pub(crate) tape: Tape,
+}
+
+impl Translation {
+    pub(crate) fn new(source: &Source) -> Result<Translation, Error> {
+        Translation::showing(source, |_| ())
+    }
+
+    /// Shows `visit` the steps on the way, with the annotations that a tape leaves out.
+    pub(crate) fn showing(
+        source: &Source,
+        mut visit: impl FnMut(&[Step]),
+    ) -> Result<Translation, Error> {
+        let _phase = tracing::info_span!("translating").entered();
+        let mut writer = Writer::new()?;
+        let mut steps = Steps::new(source)?;
+        while let batch @ [_, ..] = steps.next_batch()? {
+            visit(batch);
+            writer.write(batch)?;
+        }
+        let (mut tape, summary) = (writer.finish()?, steps.finish_replay()?);
+        tape.shape.lifetime = summary.lifetime;
+        tape.shape.peak_used_bytes = summary.peak_used_bytes;
+        tape.shape.peak_event = summary.peak_event;
+        Ok(Translation {
+            source: source.clone(),
+            summary,
+            tape,
+        })
+    }
 }
 
 /// Every step of a trace but its annotations.
 pub(crate) struct Tape {
-    pub(crate) file: File,
+    file: File,
     pub(crate) shape: Shape,
 }
 
 impl Tape {
-    pub(crate) fn record(source: &Source) -> Result<(Tape, Summary), Error> {
-        let mut writer = Writer::new()?;
-        let mut steps = Steps::new(source)?;
-        while let batch @ [_, ..] = steps.next_batch()? {
-            writer.write(batch)?;
-        }
-        Ok((writer.finish()?, steps.finish_replay()?))
+    pub(crate) fn empty() -> Result<Tape, Error> {
+        Writer::new()?.finish()
     }
 
-    pub(crate) fn from_steps(steps: &[Step]) -> Result<Tape, Error> {
-        let mut writer = Writer::new()?;
-        writer.write(steps)?;
-        writer.finish()
+    /// The file, for a worker to inherit.
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// # Safety
+    ///
+    /// These are the file and the shape of another process's tape.
+    pub(crate) unsafe fn inherit(file: File, shape: Shape) -> Tape {
+        Tape { file, shape }
     }
 
     /// Starts a pass. It takes no more memory as it goes.
@@ -104,7 +154,13 @@ impl Writer {
             }
             self.coder
                 .encode(step, &mut self.chunk)
-                .map_err(wire::garbled)?;
+                .map_err(wire::Garbled)?;
+            let first = if shape.steps == 0 {
+                step.at.event
+            } else {
+                shape.events[0]
+            };
+            shape.events = [first, step.at.event];
             shape.steps += 1;
             if shape.steps.is_multiple_of(CHUNK_STEPS as u64) {
                 self.end_chunk().map_err(Error::io(WRITING))?;
@@ -145,13 +201,6 @@ pub(crate) struct Player<'tape> {
 }
 
 impl Player<'_> {
-    /// The next few steps, or none at the end.
-    pub(crate) fn next_batch(&mut self) -> Result<&[Step], Error> {
-        self.read_chunk()
-            .map_err(Error::io("reading the steps from a temporary file"))?;
-        Ok(&self.steps)
-    }
-
     fn read_chunk(&mut self) -> io::Result<()> {
         let mut length = [0; 4];
         self.file.read_exact_at(&mut length, self.offset)?;
@@ -168,9 +217,12 @@ impl Player<'_> {
     }
 }
 
-impl Batches for Player<'_> {
-    fn next(&mut self) -> Result<&[Step], Error> {
-        self.next_batch()
+// SAFETY: a tape holds the steps of one translation, in their order.
+unsafe impl Batches for Player<'_> {
+    fn next_batch(&mut self) -> Result<&[Step], Error> {
+        self.read_chunk()
+            .map_err(Error::io("reading the steps from a temporary file"))?;
+        Ok(&self.steps)
     }
 }
 
@@ -191,6 +243,10 @@ time=2.5 reserve point=0xc address=0x2000 size=24
 commit point=0xc
 point-destroy point=0xc
 pool-destroy pool=0xb
+touch-tracking min_size=131072
+alloc address=0x8 size=200000
+touch address=0x8 offset=4096 size=8192
+mallctl name=background_thread value=1 width=1
 ";
 
     #[test]
@@ -211,7 +267,7 @@ pool-destroy pool=0xb
         while let batch @ [_, ..] = steps.next_batch().unwrap() {
             expected.extend(batch.iter().map(|step| format!("{step:?}")));
         }
-        let (tape, _) = Tape::record(&source).unwrap();
+        let tape = Translation::new(&source).unwrap().tape;
         let (mut player, mut played) = (tape.play(), Vec::new());
         while let batch @ [_, ..] = player.next_batch().unwrap() {
             played.extend(batch.iter().map(|step| format!("{step:?}")));

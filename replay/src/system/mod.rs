@@ -2,9 +2,20 @@
 
 pub(crate) mod child;
 pub(crate) mod clock;
+pub(crate) mod logged_time;
 pub(crate) mod machine;
 pub(crate) mod output;
+#[cfg(feature = "cli")]
+pub(crate) mod own_heap;
+pub(crate) mod parallel;
 pub(crate) mod resident;
 pub(crate) mod thread;
 pub(crate) mod units;
 pub(crate) mod wire;
+
+use std::sync::{LockResult, PoisonError};
+
+/// Takes a lock whether or not a panic has poisoned it. The panic itself is reported elsewhere.
+pub(crate) fn locked<T>(lock: LockResult<T>) -> T {
+    lock.unwrap_or_else(PoisonError::into_inner)
+}

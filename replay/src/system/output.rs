@@ -3,11 +3,15 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 
 use crate::Error;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} is also an input; choose another output file", .0.display())]
+struct OutputIsInput(PathBuf);
 
 /// Refuses an output that is one of the inputs, under any name. Call it before long work.
 pub(crate) fn refuse_input(output: &Path, inputs: &[impl AsRef<Path>]) -> Result<(), Error> {
@@ -29,10 +33,7 @@ pub(crate) fn refuse_input(output: &Path, inputs: &[impl AsRef<Path>]) -> Result
         .iter()
         .any(|input| opened(input.as_ref()) == Some(target))
     {
-        let name = output.display();
-        return Err(Error::new(format!(
-            "{name} is also an input; choose another output file"
-        )));
+        return Err(OutputIsInput(output.to_owned()).into());
     }
     Ok(())
 }

@@ -1,12 +1,22 @@
-//! This process's resident memory: making pages resident, and counting them.
+//! Resident memory: making pages resident, and counting them.
 
 use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
 /// No page is smaller.
 const PAGE: usize = 4096;
+
+/// The size of the heap in which a worker keeps its own data apart from malloc. All is resident.
+pub(super) static OWN_HEAP_BYTES: AtomicU64 = AtomicU64::new(0);
 
 /// Writes a byte in each page that the bytes `from..to` of a block lie in.
 ///
@@ -35,7 +45,7 @@ pub(crate) fn resident_vec<T>(capacity: usize) -> Vec<T> {
 
 /// Makes all of this program and the C library resident. Otherwise the code that a replay runs
 /// would count as the allocator's memory.
-pub(crate) fn load_own_code() {
+fn load_own_code() {
     unsafe extern "C" fn load(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
         // SAFETY: the loader passes the description of a loaded object.
         let object = unsafe { &*object };
@@ -65,30 +75,108 @@ pub(crate) fn load_own_code() {
     unsafe { libc::dl_iterate_phdr(Some(load), std::ptr::null_mut()) };
 }
 
-/// The resident bytes, counted from the page tables. It is exact, and slower the more there are.
-pub(crate) fn exact_resident() -> Result<u64, Error> {
-    read_size("/proc/self/smaps_rollup", "Rss:")
+/// Some resident memory, in bytes.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Resident {
+    pub(crate) total: u64,
+    /// The part that is neither a file's nor shared.
+    pub(crate) anonymous: u64,
 }
 
-/// The most resident bytes so far. Linux notes them before it takes any page away, but from
-/// counters that each leave out up to 32 pages for each processor, or more past 16 processors.
-pub(crate) fn high_water() -> Result<u64, Error> {
-    read_size("/proc/self/status", "VmHWM:")
+impl Resident {
+    /// What this process has apart from its own heap, once all of its own code is loaded.
+    pub(crate) fn at_entry() -> Result<Resident, Error> {
+        load_own_code();
+        Resident::exact()
+    }
+
+    /// Counts from the page tables, which is slower the more there are.
+    fn exact() -> Result<Resident, Error> {
+        let [total, anonymous] = sizes("/proc/self/smaps_rollup", ["Rss:", "Anonymous:"])?;
+        Ok(Resident {
+            total: total.saturating_sub(OWN_HEAP_BYTES.load(Relaxed)),
+            anonymous,
+        })
+    }
+
+    pub(crate) fn less(self, other: Resident) -> Resident {
+        Resident {
+            total: self.total.saturating_sub(other.total),
+            anonymous: self.anonymous.saturating_sub(other.anonymous),
+        }
+    }
 }
 
-/// The resident bytes less the data of a worker that measures malloc, however that grows. It is
-/// quick to ask. The rest of the harness stays the same once [`load_own_code`] has run.
-pub(crate) fn resident_apart_from_own_heap() -> Result<u64, Error> {
-    Ok(read_size("/proc/self/status", "RssAnon:")? + read_size("/proc/self/status", "RssFile:")?)
+/// Tells in about a microsecond how much a process has resident. Linux's counters may leave out 32
+/// pages for each processor, or more past 16 processors.
+pub(crate) struct Counter(File);
+
+impl Counter {
+    pub(crate) fn of(pid: u32) -> io::Result<Counter> {
+        File::open(format!("/proc/{pid}/statm")).map(Counter)
+    }
+
+    /// Zero once the process has ended.
+    pub(crate) fn bytes(&self) -> u64 {
+        let mut buffer = [0; 128];
+        let length = self.0.read_at(&mut buffer, 0).unwrap_or(0);
+        let sizes = str::from_utf8(&buffer[..length]).unwrap_or_default();
+        let pages = sizes.split(' ').nth(1).and_then(|it| it.parse().ok());
+        pages.unwrap_or(0) * rustix::param::page_size() as u64
+    }
 }
 
-fn read_size(path: &str, key: &str) -> Result<u64, Error> {
-    let text = std::fs::read_to_string(path).map_err(Error::io(path))?;
-    let value = text
-        .lines()
-        .find_map(|line| line.strip_prefix(key)?.strip_suffix("kB"));
-    let kibibytes = value.and_then(|value| value.trim().parse::<u64>().ok());
-    kibibytes
-        .map(|size| size << 10)
-        .ok_or_else(|| Error::new(format!("{path} has no {key} line")))
+/// Tells how much of this process's memory is the allocator's. No reading allocates.
+pub(crate) struct Gauge {
+    counter: Counter,
+    /// What is ours, apart from our own heap.
+    harness: Resident,
+}
+
+impl Gauge {
+    /// Takes all that is resident now for the harness's, except what the `library` has so far.
+    pub(crate) fn new(library: Resident) -> Result<Gauge, Error> {
+        Ok(Gauge {
+            counter: Counter::of(std::process::id()).map_err(Error::io("/proc/self/statm"))?,
+            harness: Resident::exact()?.less(library),
+        })
+    }
+
+    /// All the resident bytes that are not the allocator's.
+    pub(crate) fn harness_bytes(&self) -> u64 {
+        self.harness.total + OWN_HEAP_BYTES.load(Relaxed)
+    }
+
+    /// From the [`Counter`].
+    pub(crate) fn quick(&self) -> u64 {
+        self.counter.bytes().saturating_sub(self.harness_bytes())
+    }
+
+    pub(crate) fn exact(&self) -> Result<Resident, Error> {
+        Ok(Resident::exact()?.less(self.harness))
+    }
+
+    /// The most so far, if the harness has not grown. Linux notes its counters before it takes any
+    /// page away.
+    pub(crate) fn peak(&self) -> Result<u64, Error> {
+        let [most] = sizes("/proc/self/status", ["VmHWM:"])?;
+        Ok(most.saturating_sub(self.harness_bytes()))
+    }
+}
+
+/// The bytes that some lines of a file in `/proc` give.
+fn sizes<const N: usize>(path: &str, keys: [&str; N]) -> Result<[u64; N], Error> {
+    let mut buffer = [0; PAGE];
+    let length = File::open(path).and_then(|file| file.read_at(&mut buffer, 0));
+    let lines = buffer[..length.map_err(Error::io(path))?].split(|&byte| byte == b'\n');
+    let size = |key: &str| {
+        let mut lines = lines.clone().flat_map(str::from_utf8);
+        let value = lines.find_map(|line| line.strip_prefix(key)?.strip_suffix("kB"))?;
+        Some(value.trim().parse::<u64>().ok()? << 10)
+    };
+    let mut sizes = [0; N];
+    for (place, key) in sizes.iter_mut().zip(keys) {
+        *place = size(key).ok_or_else(|| Error::io(path)(io::ErrorKind::InvalidData.into()))?;
+    }
+    Ok(sizes)
 }

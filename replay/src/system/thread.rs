@@ -1,11 +1,14 @@
 //! Threads that leave malloc alone. Rust's own call it as they start, to find their stack and to
-//! register destructors.
+//! register destructors. Also, whether other threads are at work.
 
 use std::ffi::c_void;
 use std::io;
+use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 
 use memmap2::{Advice, MmapMut, MmapOptions};
+use rustix::fs::{Mode, OFlags, RawDir, open, openat, stat};
+use rustix::mm::{MprotectFlags, mprotect};
 
 use crate::system::resident::touch;
 
@@ -29,12 +32,13 @@ impl Stack {
         let _ = memory.advise(Advice::NoHugePage);
         let top = NonNull::from(&mut memory[STACK_BYTES - HARNESS_BYTES..]).cast();
         // SAFETY: both ranges lie in the new mapping, and the guard is never used again.
-        let guarded = unsafe {
+        unsafe {
             touch(top, 0, HARNESS_BYTES as u64);
-            libc::mprotect(memory.as_mut_ptr().cast(), GUARD_BYTES, libc::PROT_NONE)
-        };
-        if guarded != 0 {
-            return Err(io::Error::last_os_error());
+            mprotect(
+                memory.as_mut_ptr().cast(),
+                GUARD_BYTES,
+                MprotectFlags::empty(),
+            )?;
         }
         Ok(Stack {
             memory: Box::leak(Box::new(memory)),
@@ -78,4 +82,41 @@ impl Stack {
             unsafe { libc::pthread_join(thread, ptr::null_mut()) };
         }
     }
+}
+
+const TASKS: &std::ffi::CStr = c"/proc/self/task";
+
+/// How many threads this process has.
+pub(crate) fn count() -> usize {
+    // A folder has a link from its parent, from itself and from each folder in it.
+    stat(TASKS).map_or(1, |tasks| (tasks.st_nlink as usize).saturating_sub(2))
+}
+
+/// Whether any thread that is not `ours`, by its id, is running or waits for a processor.
+pub(crate) fn is_another_running(ours: impl Fn(i32) -> bool) -> bool {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+    let Ok(tasks) = open(TASKS, flags | OFlags::DIRECTORY, Mode::empty()) else {
+        return false;
+    };
+    let is_running = |name: &std::ffi::CStr| {
+        let task = openat(&tasks, name, flags | OFlags::DIRECTORY, Mode::empty()).ok()?;
+        let mut line = [0; 64];
+        rustix::io::read(openat(task, c"stat", flags, Mode::empty()).ok()?, &mut line).ok()?;
+        // The state follows the thread's name, which is in brackets.
+        let state = line.iter().rposition(|&byte| byte == b')')? + 2;
+        Some(matches!(line.get(state)?, b'R' | b'D'))
+    };
+    let mut buffer = [MaybeUninit::uninit(); 2048];
+    let mut entries = RawDir::new(&tasks, &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        let id = entry
+            .file_name()
+            .to_str()
+            .ok()
+            .and_then(|it| it.parse().ok());
+        if id.is_some_and(|id| !ours(id)) && is_running(entry.file_name()) == Some(true) {
+            return true;
+        }
+    }
+    false
 }

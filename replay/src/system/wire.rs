@@ -4,20 +4,16 @@
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::Error;
+#[derive(Debug, thiserror::Error)]
+#[error("a message between replay and its worker is garbled: {0}")]
+pub(crate) struct Garbled(pub(crate) postcard::Error);
 
-pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, Error> {
-    postcard::to_stdvec(value).map_err(garbled)
+pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, Garbled> {
+    postcard::to_stdvec(value).map_err(Garbled)
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    postcard::from_bytes(bytes).map_err(garbled)
-}
-
-pub(crate) fn garbled(cause: postcard::Error) -> Error {
-    Error::new(format!(
-        "a message between replay and its worker is garbled: {cause}"
-    ))
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Garbled> {
+    postcard::from_bytes(bytes).map_err(Garbled)
 }
 
 /// Declares a module that sends a type as another, which serde knows.

@@ -8,8 +8,7 @@ use serde::Serialize;
 
 use crate::Error;
 use crate::engine::Finding;
-use crate::error::Cause;
-use crate::steps::{Source, is_counted};
+use crate::steps::{Source, TraceError, Translation, is_counted};
 
 /// How many events each history shows.
 const DEPTH: usize = 5;
@@ -85,16 +84,27 @@ impl fmt::Display for Explained {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{error}{}", .histories.iter().map(|it| format!("\n{it}")).collect::<String>())]
+struct ExplainedError {
+    error: Error,
+    histories: Vec<History>,
+}
+
+/// Translates a trace. If it contradicts itself, the error has the histories that show how.
+pub(crate) fn translate(source: &Source) -> Result<Translation, Error> {
+    Translation::new(source).map_err(|error| explain_error(source, error))
+}
+
 /// Adds the histories to an error, if it is about one event of the log.
 pub(crate) fn explain_error(source: &Source, error: Error) -> Error {
-    let Cause::Event { at, refusal, .. } = &error.0 else {
+    let Some(TraceError::Event { at, refusal, .. }) = error.cause() else {
         return error;
     };
     let Ok(histories) = collect(source, at.event, &[refusal.subject], Reach::EveryUse) else {
         return error;
     };
-    let lines = histories.iter().map(|history| format!("\n{history}"));
-    Error::new(error.to_string() + &lines.collect::<String>())
+    ExplainedError { error, histories }.into()
 }
 
 /// How far back the history of an address goes.

@@ -3,85 +3,83 @@
 //! Each block is checked for alignment and overlap as it is returned, filled with a pattern, and
 //! inspected before it is given back.
 
-mod forked;
 pub(crate) mod history;
 mod paint;
 mod ranges;
-mod relay;
+mod subject;
 mod trial;
 mod verifier;
-#[cfg(feature = "cli")]
-mod worker;
 
 use std::time::Duration;
 
-pub(crate) use self::forked::Forked;
-pub(crate) use self::ranges::PAGE;
-pub(crate) use self::trial::{Trial, Verdict};
-#[cfg(feature = "cli")]
-pub(crate) use self::worker::InWorker;
+pub(crate) use self::subject::Subject;
+pub(crate) use self::trial::{Checks, Trial};
 use crate::Error;
-use crate::steps::Source;
+use crate::engine::{Fault, Outcome, Threads};
+use crate::steps::Tape;
 
-/// An allocator under test, of which every trial gets a fresh copy.
-pub(crate) trait Subject: Sync {
-    fn name(&self) -> &str;
-
-    /// Whether it may be called from any thread.
-    fn is_thread_safe(&self) -> bool;
-
-    /// Whether it is our pools, which need no frees before they are destroyed.
-    fn is_pools(&self) -> bool {
-        false
-    }
-
-    /// How long one call may take.
-    fn timeout(&self) -> Duration;
-
-    fn try_out(&self, source: &Source, trial: Trial, timeout: Duration) -> Result<Verdict, Error>;
-}
+/// Each repeat narrows a window 64 times, so this many are enough for any trace.
+const MAX_REPEATS: usize = 8;
+/// A forked copy's hang is tried again this often, and counts as a hang again after this long.
+const HANG_RETRIES: usize = 20;
+const RETRY_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// One verified replay. Damage is reported where it was noticed.
 pub(crate) fn once(
-    subject: &dyn Subject,
-    source: &Source,
+    subject: &Subject<'_>,
+    tape: &Tape,
     timeout: Duration,
-) -> Result<Verdict, Error> {
-    subject.try_out(
-        source,
-        Trial {
-            threads: subject.is_thread_safe(),
-            watching: None,
-        },
-        timeout,
-    )
+) -> Result<Outcome<Checks>, Error> {
+    let trial = Trial {
+        threads: Threads::InTurn,
+        watching: None,
+    };
+    subject.try_out(tape, trial, timeout)
 }
 
-/// A verified replay on one thread, whose figures do not depend on the number of processors.
-pub(crate) fn serially(subject: &dyn Subject, source: &Source) -> Result<Verdict, Error> {
-    pinpoint(subject, source, false)
-}
-
-/// A verified replay, repeated as needed to blame the very call that did any damage.
-pub(crate) fn verify(subject: &dyn Subject, source: &Source) -> Result<Verdict, Error> {
-    pinpoint(subject, source, subject.is_thread_safe())
-}
-
-fn pinpoint(subject: &dyn Subject, source: &Source, threads: bool) -> Result<Verdict, Error> {
-    /// Each narrows a window 64 times, so this many are enough for any trace.
-    const MAX_REPEATS: usize = 8;
-    let trial = |watching| subject.try_out(source, Trial { threads, watching }, subject.timeout());
-    let fault = |verdict: &Verdict| verdict.finding.as_ref().map(|finding| finding.fault);
-    let mut verdict = trial(None)?;
+/// A verified replay, repeated as needed to blame the very call that did any damage. Only on one
+/// thread are its figures the same whatever the number of processors.
+pub(crate) fn verify(
+    subject: &Subject<'_>,
+    tape: &Tape,
+    threads: Threads,
+) -> Result<Outcome<Checks>, Error> {
+    let _phase = tracing::info_span!("verifying").entered();
+    let trial = |watching| try_until_sure(subject, tape, Trial { threads, watching });
+    let mut outcome = trial(None)?;
     for _ in 0..MAX_REPEATS {
-        let Some(suspect) = verdict.suspect else {
+        let Some(suspect) = outcome.seen.suspect else {
             break;
         };
         let closer = trial(Some(suspect))?;
-        if fault(&closer) != fault(&verdict) {
+        if fault(&closer) != fault(&outcome) {
             break;
         }
-        verdict = closer;
+        outcome = closer;
     }
-    Ok(verdict)
+    Ok(outcome)
+}
+
+/// A forked copy hangs if another thread of the program held the allocator's lock at the fork. That
+/// is chance, while a true hang comes every time.
+fn try_until_sure(
+    subject: &Subject<'_>,
+    tape: &Tape,
+    trial: Trial,
+) -> Result<Outcome<Checks>, Error> {
+    let (timeout, may_be_chance) = (subject.limits.timeout, subject.may_inherit_a_lock());
+    let first = subject.try_out(tape, trial, timeout)?;
+    if may_be_chance && fault(&first) == Some(Fault::Hang) {
+        for _ in 0..HANG_RETRIES {
+            let again = subject.try_out(tape, trial, timeout.min(RETRY_TIMEOUT))?;
+            if fault(&again) != Some(Fault::Hang) {
+                return Ok(again);
+            }
+        }
+    }
+    Ok(first)
+}
+
+fn fault(outcome: &Outcome<Checks>) -> Option<Fault> {
+    outcome.finding.as_ref().map(|finding| finding.fault)
 }

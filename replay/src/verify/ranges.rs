@@ -3,20 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hashbrown::HashMap;
-
 use crate::steps::Slot;
-
-/// Fixed, so that the figure is the same on every machine.
-pub(crate) const PAGE: u64 = 4096;
+use crate::steps::pages::Pages;
 
 #[derive(Default)]
 pub(super) struct Ranges {
     /// By start: the end, and the block. A span has one range for each part that is left.
     ranges: BTreeMap<usize, (usize, Slot)>,
-    /// How many ranges begin or end in a page. Those in between belong to one range alone.
-    edges: HashMap<u64, u32>,
-    inner_pages: u64,
+    pages: Pages,
     bytes: u64,
 }
 
@@ -46,13 +40,7 @@ impl Ranges {
         };
         self.ranges.remove(&start);
         self.bytes -= (end - start) as u64;
-        let (first, last) = pages(&(start..end));
-        self.inner_pages -= (last - first).saturating_sub(1);
-        for page in [first, last] {
-            self.edges
-                .entry(page)
-                .and_replace_entry_with(|_, n| (n > 1).then(|| n - 1));
-        }
+        self.pages.remove(&(start as u64..end as u64));
         for rest in [start..range.start, range.end..end] {
             if !rest.is_empty() {
                 self.enter(rest, slot);
@@ -81,27 +69,20 @@ impl Ranges {
 
     /// The size of all the pages that hold a live byte.
     pub(super) fn page_bytes(&self) -> u64 {
-        (self.inner_pages + self.edges.len() as u64) * PAGE
+        self.pages.bytes_in_use()
     }
 
     fn enter(&mut self, range: Range<usize>, slot: Slot) {
-        let (first, last) = pages(&range);
-        self.inner_pages += (last - first).saturating_sub(1);
-        for page in [first, last] {
-            *self.edges.entry(page).or_default() += 1;
-        }
+        self.pages.add(&(range.start as u64..range.end as u64));
         self.bytes += range.len() as u64;
         self.ranges.insert(range.start, (range.end, slot));
     }
 }
 
-fn pages(range: &Range<usize>) -> (u64, u64) {
-    (range.start as u64 / PAGE, (range.end as u64 - 1) / PAGE)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::steps::pages::PAGE;
 
     #[test]
     fn neighbours_share_pages_and_a_freed_part_can_be_used_again() {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::paint::{Allowance, Paint};
 use super::ranges::Ranges;
-use crate::engine::{Engine, Fault, Finding, Performed, Progress, Watcher};
+use crate::engine::{Engine, Fault, Finding, Performed, Progress, Stop, Watcher};
 use crate::steps::{Block, Moment, Op, Slot, Step};
 
 /// Invariants are checked after each of this many first steps, and ever more rarely from then on.
@@ -286,7 +286,7 @@ impl Verifier<'_> {
             .op
             .born()
             .or(step.op.died())
-            .or(resized(&step.op).map(|(block, _)| block));
+            .or(step.op.resized().map(|(block, _)| block));
         let blocks: Vec<_> = own
             .map(|block| block.address)
             .into_iter()
@@ -315,18 +315,9 @@ impl Verifier<'_> {
     }
 }
 
-/// The block that a step leaves in place of another, and that other's size.
-fn resized(op: &Op) -> Option<(&Block, u64)> {
-    match op {
-        Op::Realloc { old, block } => Some((block, old.size)),
-        Op::Truncate { block, old_size } => Some((block, *old_size)),
-        _ => None,
-    }
-}
-
 impl Watcher for Verifier<'_> {
     fn before(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
-        let (block, offset, size) = match (&step.op, resized(&step.op)) {
+        let (block, offset, size) = match (&step.op, step.op.resized()) {
             (_, Some((block, old_size))) => (block, 0, old_size),
             (Op::Free(block), _) => (block, 0, block.size),
             (Op::Release(block), _) => return self.release(step.at, block),
@@ -349,7 +340,7 @@ impl Watcher for Verifier<'_> {
 
     fn after(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
         (self.steps, self.at) = (self.steps + 1, step.at);
-        if let Some(block) = step.op.born().or(resized(&step.op).map(|(block, _)| block)) {
+        if let Some(block) = step.op.born().or(step.op.resized().map(|(block, _)| block)) {
             self.admit(step, block, engine)?;
         }
         match step.op {
@@ -366,7 +357,7 @@ impl Watcher for Verifier<'_> {
         Ok(())
     }
 
-    fn finish(&mut self, engine: &Engine<'_>) -> Performed {
+    fn finish(&mut self, engine: &Engine<'_>) -> Result<(), Stop> {
         self.judge_invariants(engine.check())?;
         for (range, slot) in std::mem::take(&mut self.ranges).iter() {
             self.progress.beat();

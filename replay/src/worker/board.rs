@@ -2,17 +2,17 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::engine::Progress;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Message {
+pub(super) enum Message {
     Reply,
     Request,
 }
@@ -25,27 +25,21 @@ struct Shared {
 }
 
 /// An unnamed file in memory, holding a [`Progress`] and one message at a time.
-pub(crate) struct Board {
-    pub(crate) file: File,
+pub(super) struct Board {
+    pub(super) file: File,
     map: MmapRaw,
 }
 
 impl Board {
     const MESSAGE_AT: u64 = size_of::<Shared>() as u64;
 
-    pub(crate) fn new() -> io::Result<Board> {
-        // SAFETY: the name is a C string.
-        let fd = unsafe { libc::memfd_create(c"replay-progress".as_ptr(), libc::MFD_CLOEXEC) };
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        let file = unsafe { File::from_raw_fd(fd) };
+    pub(super) fn new() -> io::Result<Board> {
+        let file = File::from(memfd_create(c"replay-progress", MemfdFlags::CLOEXEC)?);
         file.set_len(Board::MESSAGE_AT)?;
         Board::open(file)
     }
 
-    pub(crate) fn open(file: File) -> io::Result<Board> {
+    pub(super) fn open(file: File) -> io::Result<Board> {
         if file.metadata()?.len() < Board::MESSAGE_AT {
             return Err(io::ErrorKind::InvalidInput.into());
         }
@@ -59,18 +53,18 @@ impl Board {
         unsafe { &*self.map.as_ptr().cast() }
     }
 
-    pub(crate) fn progress(&self) -> &Progress {
+    pub(super) fn progress(&self) -> &Progress {
         &self.shared().progress
     }
 
-    pub(crate) fn post(&self, kind: Message, message: &[u8]) -> io::Result<()> {
+    pub(super) fn post(&self, kind: Message, message: &[u8]) -> io::Result<()> {
         self.file.write_all_at(message, Board::MESSAGE_AT)?;
         self.shared().lengths[kind as usize].store(message.len() as u64, Relaxed);
         Ok(())
     }
 
     /// Removes the message, if there is a whole one.
-    pub(crate) fn take(&self, kind: Message) -> io::Result<Option<Vec<u8>>> {
+    pub(super) fn take(&self, kind: Message) -> io::Result<Option<Vec<u8>>> {
         let length = self.shared().lengths[kind as usize].swap(0, Relaxed);
         // A faulty allocator may have written over the length.
         if length == 0

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Job, Task};
 use crate::Error;
+use crate::allocator::Identity;
 use crate::allocator::library::object_of;
+use crate::engine::Outcome;
 
 /// Asks a worker which object defines each of the functions that it would call.
 #[derive(Serialize, Deserialize)]
@@ -19,9 +21,9 @@ impl Identify {
 
 impl Job for Identify {
     const NAME: &str = "identify";
-    type Reply = [String; 5];
+    type Seen = ([String; 5], Option<Identity>);
 
-    fn run(self, _: &Task) -> Result<Self::Reply, Error> {
+    fn run(self, _: &Task<'_, '_>) -> Result<Outcome<Self::Seen>, Error> {
         let functions = [
             libc::malloc as *const c_void,
             libc::free as *const c_void,
@@ -29,6 +31,7 @@ impl Job for Identify {
             libc::realloc as *const c_void,
             libc::posix_memalign as *const c_void,
         ];
-        Ok(functions.map(|function| object_of(function).unwrap_or_default()))
+        let objects = functions.map(|function| object_of(function).unwrap_or_default());
+        Ok(Outcome::<()>::default().with((objects, Identity::of_this_process())))
     }
 }

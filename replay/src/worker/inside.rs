@@ -2,84 +2,27 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::fs::File;
-use std::os::fd::{FromRawFd, RawFd};
+use std::os::fd::FromRawFd;
 
-use serde::{Deserialize, Serialize};
-
-use super::Job;
+use super::board::{Board, Message};
 use super::identify::Identify;
-use crate::Error;
-use crate::allocator::{Allocator, AllocatorKind, Malloc};
-use crate::engine::{Engine, Finding, Progress, Watcher};
-use crate::steps::{Shape, Tape};
-use crate::system::wire;
-use crate::worker::supervise::{self, Board, Message};
-
-/// The first argument of a worker whose own data must stay out of malloc.
-pub(super) const MALLOC_WORKER: &str = "--worker-on-malloc";
-/// The first argument of any other. There the data of our pools counts as in any program.
-pub(super) const POOL_WORKER: &str = "--worker-on-pools";
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Request {
-    pub(super) allocator: String,
-    pub(super) memory_budget: u64,
-    pub(super) tape: (RawFd, Shape),
-    pub(super) job_name: String,
-    pub(super) job: Vec<u8>,
-}
-
-/// What a job has to work with.
-pub(crate) struct Task {
-    pub(crate) allocator: Allocator,
-    pub(crate) memory_budget: u64,
-    pub(crate) tape: Tape,
-    board: &'static Board,
-}
-
-impl Task {
-    /// An engine on the worker's allocator. Its table of blocks is resident from the start.
-    pub(crate) fn engine(&self) -> Engine<'static> {
-        let mut engine = match &self.allocator.kind {
-            AllocatorKind::Pools(choice) => Engine::on_pools(choice, self.memory_budget),
-            AllocatorKind::Null => Engine::on_null(),
-            AllocatorKind::Library { .. } => Engine::on_heap(Box::new(Malloc)),
-        };
-        engine.expect_slots(self.tape.shape.slots);
-        engine
-    }
-
-    pub(crate) fn progress(&self) -> &'static Progress {
-        self.board.progress()
-    }
-
-    /// Performs every step, in the logged order and on this thread.
-    pub(crate) fn replay(
-        &self,
-        engine: &mut Engine<'_>,
-        watcher: &mut impl Watcher,
-    ) -> Result<Option<Box<Finding>>, Error> {
-        let mut watcher = self.progress().watch(watcher);
-        let mut player = self.tape.play();
-        while let batch @ [_, ..] = player.next_batch()? {
-            self.progress().beat();
-            if let Err(finding) = engine.perform(batch, &mut watcher) {
-                return Ok(Some(finding));
-            }
-        }
-        Ok(watcher.finish(engine).err())
-    }
-}
+use super::job::{MALLOC_WORKER, POOL_WORKER, Request};
+use super::supervise::{self, WorkerError};
+use super::{Job, Task};
+use crate::allocator::Allocator;
+use crate::engine::Clock;
+use crate::steps::Tape;
+use crate::system::{own_heap, wire};
 
 /// A kind of job that a worker can do.
-pub(crate) struct Skill {
+pub(crate) struct JobKind {
     name: &'static str,
     perform: fn(&Request, &'static Board) -> i32,
 }
 
-impl Skill {
-    pub(crate) const fn of<J: Job>() -> Skill {
-        Skill {
+impl JobKind {
+    pub(crate) const fn of<J: Job>() -> JobKind {
+        JobKind {
             name: J::NAME,
             perform: perform::<J>,
         }
@@ -90,28 +33,27 @@ impl Skill {
 fn perform<J: Job>(request: &Request, board: &'static Board) -> i32 {
     supervise::answer(board, || {
         let (fd, shape) = request.tape;
-        // SAFETY: the parent left this descriptor open for us, and nothing else here uses it.
-        let file = unsafe { File::from_raw_fd(fd) };
-        let tape = Tape { file, shape };
-        let allocator = request.allocator.parse().map_err(Error::new)?;
-        let task = Task {
-            allocator,
+        // SAFETY: the parent left its tape's descriptor open for us, and nothing else here uses it.
+        let tape = unsafe { Tape::inherit(File::from_raw_fd(fd), shape) };
+        let allocator = request.allocator.parse::<Allocator>();
+        let allocator = allocator.map_err(|refusal| WorkerError::Reported(refusal.to_string()))?;
+        wire::decode::<J>(&request.job)?.run(&Task {
+            backend: &allocator.backend(),
             memory_budget: request.memory_budget,
-            tape,
-            board,
-        };
-        wire::decode::<J>(&request.job)?.run(&task)
+            tape: &tape,
+            progress: board.progress(),
+            clock: Clock::Logged,
+        })
     })
 }
 
-fn serve(skills: &[Skill]) -> Option<i32> {
+fn serve(kinds: &[JobKind]) -> Option<i32> {
     // SAFETY: standard input is the board, and nothing else here reads it.
     let board = Board::open(unsafe { File::from_raw_fd(0) }).ok()?;
     let request: Request = wire::decode(&board.take(Message::Request).ok()??).ok()?;
-    let own = [Skill::of::<Identify>()];
-    let mut skills = own.iter().chain(skills);
-    let skill = skills.find(|skill| skill.name == request.job_name)?;
-    Some((skill.perform)(&request, Box::leak(Box::new(board))))
+    let own = [JobKind::of::<Identify>()];
+    let kind = (own.iter().chain(kinds)).find(|kind| kind.name == request.job_name)?;
+    Some((kind.perform)(&request, Box::leak(Box::new(board))))
 }
 
 /// If this process was started as a worker, does its job and exits. It must run before Rust's
@@ -120,11 +62,10 @@ fn serve(skills: &[Skill]) -> Option<i32> {
 /// # Safety
 ///
 /// The arguments are the process's own, and the global allocator has not been used yet.
-#[cfg(feature = "cli")]
 pub(crate) unsafe fn serve_if_worker(
     count: c_int,
     arguments: *const *const c_char,
-    skills: &[Skill],
+    kinds: &[JobKind],
 ) {
     if count != 2 {
         return;
@@ -132,11 +73,11 @@ pub(crate) unsafe fn serve_if_worker(
     // SAFETY: there are two arguments, and each is a C string.
     match unsafe { CStr::from_ptr(*arguments.add(1)) }.to_str() {
         // SAFETY: the caller's promise.
-        Ok(MALLOC_WORKER) => unsafe { super::own_heap::keep_apart_from_malloc() },
+        Ok(MALLOC_WORKER) => unsafe { own_heap::keep_apart_from_malloc() },
         Ok(POOL_WORKER) => {}
         _ => return,
     }
-    let status = serve(skills).unwrap_or_else(|| {
+    let status = serve(kinds).unwrap_or_else(|| {
         eprintln!("error: only replay itself starts a worker");
         2
     });

@@ -4,11 +4,12 @@
 //! from shared memory and its steps from a [`Tape`], and leaves its reply where the request was.
 
 mod board;
+mod forked;
 mod identify;
-mod inside;
 #[cfg(feature = "cli")]
-mod own_heap;
-pub(crate) mod supervise;
+mod inside;
+mod job;
+mod supervise;
 
 use std::fs::File;
 use std::io;
@@ -16,38 +17,36 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use rustix::io::{FdFlags, fcntl_setfd};
 
+use self::board::{Board, Message};
+pub(crate) use self::forked::run_forked;
 use self::identify::Identify;
 #[cfg(feature = "cli")]
-pub(crate) use self::inside::serve_if_worker;
-use self::inside::{MALLOC_WORKER, POOL_WORKER, Request};
-pub(crate) use self::inside::{Skill, Task};
-#[cfg(feature = "cli")]
-pub use self::own_heap::OwnHeap;
-use self::supervise::{Board, Limits, Message, Supervised};
+pub(crate) use self::inside::{JobKind, serve_if_worker};
+pub(crate) use self::job::{Job, Task};
+use self::job::{MALLOC_WORKER, POOL_WORKER, Request};
+pub(crate) use self::supervise::{Limits, over_budget};
 use crate::Error;
 use crate::allocator::library::{Known, Preload};
-use crate::allocator::{Allocator, AllocatorKind};
-use crate::engine::Finding;
+use crate::allocator::{Allocator, Setup};
+use crate::engine::Outcome;
 use crate::steps::Tape;
 use crate::system::child::depend_on;
 use crate::system::wire;
 
-/// Work for a worker. Each kind has a line in `cli::jobs`.
-pub(crate) trait Job: Serialize + DeserializeOwned {
-    const NAME: &str;
-    type Reply: Serialize + DeserializeOwned;
-
-    /// Runs in the worker. The memory budget applies once it has exempted its own memory.
-    fn run(self, task: &Task) -> Result<Self::Reply, Error>;
-}
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0} does not replace malloc: it must be a shared library for this machine that exports malloc \
+     and free, and `ldd` must find all that it needs"
+)]
+struct NoMalloc(String);
 
 /// Starts workers on one allocator.
 #[derive(Clone)]
 pub(crate) struct Worker {
     pub(crate) allocator: Allocator,
+    pub(crate) setup: Setup,
     pub(crate) limits: Limits,
     /// The file that a preloaded library was found in.
     pub(crate) library: Option<String>,
@@ -66,25 +65,19 @@ impl Worker {
         allocator: &Allocator,
         limits: Limits,
     ) -> Result<Result<Worker, Error>, Error> {
-        let plain = || Worker {
-            allocator: allocator.clone(),
-            limits,
-            library: None,
-            preload: None,
-            quiet: false,
-        };
-        let library = match &allocator.kind {
-            AllocatorKind::Library { library, .. } if library != "system" => library,
-            _ => return Ok(Ok(plain())),
+        let found = Worker::find(allocator, limits)?;
+        found.iter().for_each(|worker| worker.setup.warn());
+        Ok(found)
+    }
+
+    fn find(allocator: &Allocator, limits: Limits) -> Result<Result<Worker, Error>, Error> {
+        let plain = || Worker::plain(allocator, limits);
+        let Some(library) = allocator.library().filter(|&library| library != "system") else {
+            return Ok(Ok(plain()));
         };
         let Some(known) = Known::named(library) else {
             let confirmed = plain().preloading(Preload::of_path(library)?)?;
-            return confirmed.map(Ok).ok_or_else(|| {
-                Error::new(format!(
-                    "{library} does not replace malloc: it must be a shared library for this \
-                     machine that exports malloc and free, and `ldd` must find all that it needs"
-                ))
-            });
+            return Ok(Ok(confirmed.ok_or(NoMalloc(library.to_owned()))?));
         };
         for file in known.files {
             let preload = Preload {
@@ -98,6 +91,18 @@ impl Worker {
         Ok(Err(known.missing()))
     }
 
+    /// A worker that preloads nothing.
+    pub(crate) fn plain(allocator: &Allocator, limits: Limits) -> Worker {
+        Worker {
+            allocator: allocator.clone(),
+            setup: Setup::new(allocator, None, None),
+            limits,
+            library: None,
+            preload: None,
+            quiet: false,
+        }
+    }
+
     /// The loader carries on without a library that it cannot load, so we try it.
     fn preloading(self, preload: Preload) -> Result<Option<Worker>, Error> {
         let mut worker = Worker {
@@ -105,12 +110,13 @@ impl Worker {
             quiet: true,
             ..self
         };
-        let reply = worker.run(&Tape::from_steps(&[])?, &Identify)?;
+        let outcome = worker.run(&Tape::empty()?, &Identify)?;
         worker.quiet = false;
         // If it crashes or hangs as it loads, it did load, and that will be its finding.
-        let Ok(objects) = reply else {
+        if outcome.finding.is_some() {
             return Ok(Some(worker));
-        };
+        }
+        let (objects, identity) = outcome.seen;
         let is_library = |object: &String| worker.preload.iter().any(|preload| preload.is(object));
         // Without its own malloc, the figures would be the C library's under another name.
         let [library, ..] = &objects;
@@ -127,7 +133,13 @@ impl Worker {
             tracing::warn!("{allocator} leaves {absent} to the C library");
         }
         worker.library = Some(library.clone()).filter(|name| !name.starts_with("/proc/"));
+        worker.setup = Setup::new(&worker.allocator, identity, worker.library.as_deref());
         Ok(Some(worker))
+    }
+
+    /// A worker with the same limits, on the C library's malloc.
+    pub(crate) fn without_library(&self) -> Worker {
+        Worker::plain(&Allocator::system(), self.limits)
     }
 
     /// Discards whatever the allocator prints.
@@ -139,22 +151,19 @@ impl Worker {
     }
 
     /// Does a job in a new process.
-    pub(crate) fn run<J: Job>(&self, tape: &Tape, job: &J) -> Result<Supervised<J::Reply>, Error> {
+    pub(crate) fn run<J: Job>(&self, tape: &Tape, job: &J) -> Result<Outcome<J::Seen>, Error> {
+        let _phase = tracing::info_span!("worker", job = J::NAME, on = %self.allocator).entered();
         let request = wire::encode(&Request {
-            allocator: self.allocator.to_string(),
+            allocator: self.allocator.name_in_worker().to_owned(),
             memory_budget: self.limits.memory,
-            tape: (tape.file.as_raw_fd(), tape.shape),
+            tape: (tape.file().as_raw_fd(), tape.shape),
             job_name: J::NAME.to_owned(),
             job: wire::encode(job)?,
         })?;
         let (pid, board) = self
             .start(tape, &request)
             .map_err(Error::io("starting a worker"))?;
-        let mut reply = supervise::supervise(pid, &board, self.limits)?;
-        if let Err(finding) = &mut reply {
-            place(finding, tape)?;
-        }
-        Ok(reply)
+        supervise::supervise(pid, &board, self.limits, tape)
     }
 
     fn start(&self, tape: &Tape, request: &[u8]) -> io::Result<(u32, Board)> {
@@ -166,15 +175,18 @@ impl Worker {
             .arg0("replay")
             .env_remove("LD_PRELOAD")
             .stdin(board.file.try_clone()?);
-        match &self.allocator.kind {
-            AllocatorKind::Library { settings, .. } => {
-                command.arg(MALLOC_WORKER).envs(settings.iter().cloned())
-            }
-            _ => command.arg(POOL_WORKER),
-        };
+        command.arg(if self.allocator.is_malloc() {
+            MALLOC_WORKER
+        } else {
+            POOL_WORKER
+        });
+        self.setup.configure(&mut command);
         if let Some(preload) = &self.preload {
             command.env("LD_PRELOAD", &preload.name);
-            preload.file.iter().try_for_each(|file| bequeath(file))?;
+            preload
+                .file
+                .iter()
+                .try_for_each(|file| let_workers_inherit(file))?;
         }
         // Standard output is for our results.
         let output = || {
@@ -184,7 +196,7 @@ impl Worker {
                 io::stderr().into()
             }
         };
-        bequeath(&tape.file)?;
+        let_workers_inherit(tape.file())?;
         // A library's constructor runs before any code of the worker's, and may never return.
         let parent = std::process::id();
         let depend = move || {
@@ -200,16 +212,6 @@ impl Worker {
     }
 }
 
-/// Lets workers inherit a descriptor.
-fn bequeath(file: &File) -> io::Result<()> {
-    // SAFETY: the descriptor is open, and only its close-on-exec flag changes.
-    match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFD, 0) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-/// Gives a finding the time, thread and block of its event.
-pub(crate) fn place(finding: &mut Finding, tape: &Tape) -> Result<(), Error> {
-    supervise::place(finding, tape.play())
+fn let_workers_inherit(file: &File) -> io::Result<()> {
+    Ok(fcntl_setfd(file, FdFlags::empty())?)
 }

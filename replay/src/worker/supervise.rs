@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use super::board::{Board, Message};
+use super::board::{Board, Message};
 use crate::Error;
-use crate::engine::{Fault, Finding, Progress};
-use crate::steps::{Batches, Moment, Op};
-use crate::system::child::{Child, depend_on};
+use crate::engine::{Fault, Finding, Outcome, Progress};
+use crate::steps::{Moment, Tape};
+use crate::system::child::{Child, Ending};
+use crate::system::resident::Counter;
 use crate::system::units::{Bytes, Seconds};
-use crate::system::{machine, wire};
+use crate::system::wire;
 
 /// How often the supervisor looks.
 const TICK: Duration = Duration::from_millis(10);
@@ -32,48 +33,27 @@ pub(crate) struct Limits {
     pub(crate) memory: u64,
 }
 
-/// What a process sent back, or why it could not.
-pub(crate) type Supervised<T> = Result<T, Box<Finding>>;
-
-/// Does `work` in a copy of this process. A finding has only its event's number; see [`place`].
-pub(crate) fn forked<T: Serialize + DeserializeOwned>(
-    limits: Limits,
-    work: impl FnOnce(&Progress) -> T,
-) -> Result<Supervised<T>, Error> {
-    let board = Board::new().map_err(Error::io("making shared memory"))?;
-    let parent = std::process::id();
-    // SAFETY: the child leaves by `_exit` and never returns into the caller. If it waits for a lock
-    // that another thread held, that is seen as a hang.
-    let pid = unsafe { libc::fork() };
-    if pid < 0 {
-        return Err(Error::io("starting a process")(
-            std::io::Error::last_os_error(),
-        ));
-    }
-    if pid == 0 {
-        depend_on(parent);
-        board.progress().exempt_present_memory();
-        let status = answer(&board, || Ok(work(board.progress())));
-        // SAFETY: it ends the process without running the parent's exit handlers.
-        unsafe { libc::_exit(status) };
-    }
-    supervise(pid as u32, &board, limits)
+#[derive(Debug, thiserror::Error)]
+pub(super) enum WorkerError {
+    /// An error in the worker, in its own words.
+    #[error("{0}")]
+    Reported(String),
+    #[error("the worker was interrupted by {0}")]
+    Interrupted(ExitStatus),
 }
 
 /// The supervised side: does `work`, posts what came of it, and returns the exit status.
-pub(crate) fn answer<T: Serialize>(board: &Board, work: impl FnOnce() -> Result<T, Error>) -> i32 {
-    let reply: Result<Supervised<T>, String> = match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(result) => result.map(Ok).map_err(|error| error.to_string()),
+pub(super) fn answer<Seen: Serialize + Default>(
+    board: &Board,
+    work: impl FnOnce() -> Result<Outcome<Seen>, Error>,
+) -> i32 {
+    let reply = match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(result) => result.map_err(|error| error.to_string()),
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text
-                .or(panic.downcast_ref::<&str>().copied())
-                .unwrap_or("no message");
-            Ok(Err(stopped(
-                Fault::Crash,
-                board.progress(),
-                &format!("panicked: {text}"),
-            )))
+            let text = text.or(panic.downcast_ref::<&str>().copied());
+            let cause = format!("panicked: {}", text.unwrap_or("no message"));
+            Ok(stopped(Fault::Crash, board.progress(), &cause).into())
         }
     };
     let posted =
@@ -82,34 +62,41 @@ pub(crate) fn answer<T: Serialize>(board: &Board, work: impl FnOnce() -> Result<
 }
 
 /// Waits for our child `pid` to [`answer`] on `board`. It is gone when this returns.
-pub(crate) fn supervise<T: DeserializeOwned>(
+pub(super) fn supervise<Seen: DeserializeOwned + Default>(
     pid: u32,
     board: &Board,
     limits: Limits,
-) -> Result<Supervised<T>, Error> {
-    let ending = watch(Child::new(pid), board.progress(), limits)?;
-    match (
-        board
-            .take(Message::Reply)
-            .map_err(Error::io("reading a worker's reply"))?,
+    tape: &Tape,
+) -> Result<Outcome<Seen>, Error> {
+    let child = Child::new(pid).map_err(Error::io("watching a worker"))?;
+    let ending = watch(child, board.progress(), limits)?;
+    let reply = board.take(Message::Reply);
+    let mut outcome = match (
+        reply.map_err(Error::io("reading a worker's reply"))?,
         ending,
     ) {
-        (Some(reply), _) => wire::decode::<Result<_, String>>(&reply)?.map_err(Error::new),
-        (None, Ok(status)) => Ok(Err(stopped(
-            Fault::Crash,
-            board.progress(),
-            &cause(status)?,
-        ))),
-        (None, Err(finding)) => Ok(Err(finding)),
+        (Some(reply), _) => {
+            wire::decode::<Result<_, String>>(&reply)?.map_err(WorkerError::Reported)?
+        }
+        (None, Ok(status)) => {
+            Outcome::from(stopped(Fault::Crash, board.progress(), &cause(status)?))
+        }
+        (None, Err(finding)) => Outcome::from(finding),
+    };
+    if let Some(finding) = &mut outcome.finding {
+        finding.locate(tape)?;
     }
+    Ok(outcome)
 }
 
+/// Returns how the child ended, or why we ended it.
 fn watch(
     mut child: Child,
     progress: &Progress,
     limits: Limits,
-) -> Result<Supervised<ExitStatus>, Error> {
+) -> Result<Result<Ending, Box<Finding>>, Error> {
     let (mut last_pulse, mut most_resident) = (None, 0);
+    let counter = Counter::of(child.pid());
     let mut still = Duration::ZERO;
     loop {
         let start = Instant::now();
@@ -119,7 +106,7 @@ fn watch(
         {
             return Ok(Ok(status));
         }
-        let resident = machine::resident(child.pid()).unwrap_or(0);
+        let resident = counter.as_ref().map_or(0, Counter::bytes);
         let charged = progress.charged(resident);
         if let Some(charged) = charged.filter(|&charged| charged > limits.memory) {
             let cause = over_budget(charged, limits.memory);
@@ -155,12 +142,13 @@ pub(crate) fn over_budget(resident: u64, budget: u64) -> String {
 }
 
 /// Why a process ended without a reply, unless the user ended it.
-fn cause(status: ExitStatus) -> Result<String, Error> {
+fn cause(ending: Ending) -> Result<String, Error> {
+    let Some(status) = ending else {
+        return Ok("ended the process (how is not known, as SIGCHLD is ignored)".to_owned());
+    };
     Ok(match status.signal() {
         Some(libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGQUIT) => {
-            return Err(Error::new(format!(
-                "the worker was interrupted by {status}"
-            )));
+            return Err(WorkerError::Interrupted(status).into());
         }
         Some(libc::SIGKILL) => "was killed, as happens when memory runs out".to_owned(),
         Some(_) => format!("crashed with {status}"),
@@ -179,25 +167,4 @@ fn stopped(fault: Fault, progress: &Progress, cause: &str) -> Box<Finding> {
         ""
     };
     Finding::new(fault, at, &[], format_args!("the allocator {cause}{when}"))
-}
-
-/// Gives a finding the time, thread and block of its event.
-pub(crate) fn place(finding: &mut Finding, mut batches: impl Batches) -> Result<(), Error> {
-    let event = finding.at.event;
-    while let batch @ [first, ..] = batches.next()?
-        && first.at.event <= event
-    {
-        // One event may be several steps, as when it is the first of its thread.
-        for step in batch.iter().filter(|step| step.at.event == event) {
-            finding.at = step.at;
-            let block = match &step.op {
-                Op::Realloc { old: block, .. } | Op::Truncate { block, .. } => Some(block),
-                op => op.born().or(op.died()),
-            };
-            if finding.blocks.is_empty() {
-                finding.blocks.extend(block.map(|block| block.address));
-            }
-        }
-    }
-    Ok(())
 }

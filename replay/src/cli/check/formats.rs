@@ -5,6 +5,7 @@ use std::fmt::Write;
 use heapreplay_format::Text;
 use serde_json::{Value, json};
 
+use crate::allocator::Setup;
 use crate::cli::figures;
 use crate::gate::{Account, Checked, Standing};
 
@@ -22,7 +23,9 @@ pub(super) fn json(account: &Account) -> Value {
     };
     json!({
         "allocator": account.allocator,
-        "against": account.against,
+        "against": account.against.as_ref().map(Setup::name),
+        "setup": account.setup,
+        "against_setup": account.against,
         "passed": account.passed(),
         "traces": account.traces.iter().map(trace).collect::<Vec<_>>(),
     })

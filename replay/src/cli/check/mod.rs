@@ -3,18 +3,18 @@
 mod formats;
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::input::{BudgetArgs, TimeoutArgs};
+use super::usage::Misuse;
 use super::{Status, terminal};
 use crate::Error;
-use crate::allocator::{Allocator, AllocatorKind};
-use crate::gate::against::Contest;
+use crate::allocator::Allocator;
+use crate::gate::against::Against;
 use crate::gate::{Account, Check, Standard, Standing, corpus};
 use crate::system::output;
-use crate::verify::InWorker;
-use crate::worker::Worker;
-use crate::worker::supervise::Limits;
+use crate::verify::Subject;
+use crate::worker::{Limits, Worker};
 
 /// Verify an allocator on some traces, and hold its figures against their baselines
 #[derive(clap::Args)]
@@ -65,6 +65,10 @@ pub(super) struct Args {
     markdown: Option<PathBuf>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0} could not be checked")]
+struct Unchecked(String);
+
 fn parse_shard(text: &str) -> Result<(usize, usize), &'static str> {
     let number = |text: &str| text.trim().parse().ok();
     let shard = text
@@ -91,9 +95,7 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
         .try_for_each(|(path, _)| output::refuse_input(path, &inputs))?;
     let printed = files.iter().filter(|(path, _)| *path == "-").count();
     if printed + usize::from(args.json) > 1 {
-        return Err(Error::new(
-            "only one of --json, --junit and --markdown can be printed",
-        ));
+        return Err(Misuse::SeveralFormsPrinted.into());
     }
     if let Some((part, parts)) = args.shard {
         members = members.into_iter().skip(part - 1).step_by(parts).collect();
@@ -122,7 +124,7 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
         .iter()
         .find(|trace| trace.standing == Standing::Error)
     {
-        Some(first) => Err(Error::new(format!("{} could not be checked", first.name()))),
+        Some(first) => Err(Unchecked(first.name()).into()),
         None if account.passed() => Ok(Status::Done),
         None => Ok(Status::Finding),
     }
@@ -133,25 +135,25 @@ fn check(args: &Args, members: &[corpus::Member]) -> Result<Account, Error> {
         timeout: args.timeout.timeout,
         memory: args.budget.bytes(),
     };
-    let subject = InWorker::new(&args.allocator, limits)?;
-    let contest = args.against.as_ref().map(|standard| {
-        // Our pools run on one thread, so whatever they are compared with must too.
-        let is_pools = |side: &Allocator| matches!(side.kind, AllocatorKind::Pools(_));
-        let serial = args.serial || is_pools(standard) || is_pools(&args.allocator);
+    let subject = Subject::in_worker(&args.allocator, limits)?;
+    let against = args.against.as_ref().map(|standard| {
         let workers = [
             Worker::new(standard, limits)?,
             Worker::new(&args.allocator, limits)?,
         ];
-        Ok::<_, Error>(Contest { workers, serial })
+        Ok::<_, Error>(Against {
+            workers,
+            is_serial: args.serial,
+        })
     });
-    let contest = contest.transpose()?;
+    let against = against.transpose()?;
     let entry = args
         .baseline
         .clone()
-        .unwrap_or_else(|| entry_name(&args.allocator));
+        .unwrap_or_else(|| args.allocator.baseline_name());
     let processors = std::thread::available_parallelism().ok();
-    let (standard, jobs) = match &contest {
-        Some(contest) => (Standard::Against(contest), None),
+    let (standard, jobs) = match &against {
+        Some(against) => (Standard::Against(against), None),
         None => (
             Standard::Baseline {
                 entry: &entry,
@@ -164,7 +166,6 @@ fn check(args: &Args, members: &[corpus::Member]) -> Result<Account, Error> {
     let check = Check {
         subject: &subject,
         standard,
-        memory_budget: limits.memory,
         jobs,
     };
     let bar = terminal::progress(members.len() as u64);
@@ -172,23 +173,8 @@ fn check(args: &Args, members: &[corpus::Member]) -> Result<Account, Error> {
     Ok(Account {
         traces: check.run(members, || bar.inc(1)),
         allocator: args.allocator.to_string(),
-        against: args.against.as_ref().map(ToString::to_string),
+        against: against.as_ref().map(|it| it.workers[0].setup.clone()),
+        setup: subject.setup().cloned(),
         blessing: "with --bless",
     })
-}
-
-/// The same for every spelling of one allocator, and wherever its library was built.
-fn entry_name(allocator: &Allocator) -> String {
-    let typed = allocator.to_string();
-    let AllocatorKind::Library { library, .. } = &allocator.kind else {
-        return typed.replace(char::is_whitespace, "").to_ascii_lowercase();
-    };
-    let file = Path::new(library)
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy();
-    format!(
-        "{file}{}",
-        typed.find(':').map_or("", |colon| &typed[colon..])
-    )
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use indexmap::IndexSet;
+
 use super::Export;
 use crate::sites::NO_STACK;
-use crate::sites::numbering::Numbering;
 
 pub(super) fn write(export: &Export, output: &mut dyn Write) -> io::Result<()> {
-    let mut functions = Numbering::default();
+    let mut functions = IndexSet::new();
     let mut lines = BTreeMap::<Vec<u32>, u64>::new();
     for (stack, totals) in export
         .tally
@@ -19,7 +20,7 @@ pub(super) fn write(export: &Export, output: &mut dyn Write) -> io::Result<()> {
         let path = frames
             .iter()
             .rev()
-            .map(|frame| functions.number(frame.name()) as u32);
+            .map(|frame| functions.insert_full(frame.name()).0 as u32);
         let bytes = lines.entry(path.collect()).or_default();
         *bytes = bytes.saturating_add(totals.bytes);
     }
@@ -27,7 +28,7 @@ pub(super) fn write(export: &Export, output: &mut dyn Write) -> io::Result<()> {
         // The format has no escape for its separator, which Rust's array types hold.
         let names = path
             .iter()
-            .map(|&number| functions.items[number as usize].replace(';', ","));
+            .map(|&number| functions[number as usize].replace(';', ","));
         let line = names.collect::<Vec<_>>().join(";");
         writeln!(
             output,

@@ -10,7 +10,13 @@ use std::io::{self, Write};
 
 use crate::Error;
 use crate::sites::{Names, Tally};
-use crate::steps::{Source, Step, Steps, Summary};
+use crate::steps::{Batches, Source, Step, Steps, Summary};
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0}: this format needs stacks, which only a recording of our own has; use `replay record --stacks`"
+)]
+struct NoStacks(String);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -41,13 +47,10 @@ impl<'a> Export<'a> {
         }
         let summary = steps.finish_replay()?;
         let names = match format {
-            Format::Pprof | Format::Folded => tally.names().ok_or_else(|| {
-                Error::new(format!(
-                    "{}: this format needs stacks, which only a recording of our own has; use `replay \
-                     record --stacks`",
-                    source.trace.name()
-                ))
-            })?,
+            Format::Pprof | Format::Folded => {
+                let lack = || NoStacks(source.trace.name().to_owned());
+                tally.names().ok_or_else(lack)?
+            }
             Format::Csv => tally.names().unwrap_or_default(),
             Format::Perfetto => Names::default(),
         };

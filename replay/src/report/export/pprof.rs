@@ -6,8 +6,9 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
+use indexmap::IndexSet;
+
 use super::Export;
-use crate::sites::numbering::Numbering;
 use crate::sites::{Frame, Module, Place};
 
 const SAMPLE_TYPES: [(&str, &str); 4] = [
@@ -103,26 +104,26 @@ struct Function {
 /// What the samples refer to. Ids are numbers plus one, as 0 means none.
 #[derive(Default)]
 struct Tables<'a> {
-    strings: Numbering<String>,
-    modules: Numbering<&'a Module>,
+    strings: IndexSet<String>,
+    modules: IndexSet<&'a Module>,
     /// Name and file.
-    functions: Numbering<(u64, u64)>,
-    places: Numbering<&'a Place>,
+    functions: IndexSet<(u64, u64)>,
+    places: IndexSet<&'a Place>,
     locations: Vec<Location>,
 }
 
 impl<'a> Tables<'a> {
     fn string(&mut self, text: impl ToString) -> u64 {
-        self.strings.number(text.to_string()) as u64
+        self.strings.insert_full(text.to_string()).0 as u64
     }
 
     /// The id of the frames of one place.
     fn location(&mut self, frames: &[&'a Frame]) -> u64 {
         let place = &frames[0].place;
-        let id = self.places.number(place) as u64 + 1;
+        let id = self.places.insert_full(place).0 as u64 + 1;
         if id > self.locations.len() as u64 {
             let module = place.module.as_deref();
-            let mapping = module.map_or(0, |module| self.modules.number(module) as u64 + 1);
+            let mapping = module.map_or(0, |module| self.modules.insert_full(module).0 as u64 + 1);
             let lines = frames.iter().map(|frame| self.line(frame)).collect();
             self.locations.push(Location {
                 id,
@@ -137,7 +138,7 @@ impl<'a> Tables<'a> {
     fn line(&mut self, frame: &Frame) -> Line {
         let file = frame.file.as_deref().unwrap_or_default();
         let function = (self.string(frame.name()), self.string(file));
-        let function = self.functions.number(function) as u64 + 1;
+        let function = self.functions.insert_full(function).0 as u64 + 1;
         Line {
             function,
             line: frame.line.unwrap_or(0).into(),
@@ -146,7 +147,7 @@ impl<'a> Tables<'a> {
 
     fn into_profile(mut self, micros: u64) -> Profile {
         let mappings = (1..)
-            .zip(std::mem::take(&mut self.modules.items))
+            .zip(std::mem::take(&mut self.modules))
             .map(|(id, module)| {
                 let (file, build_id) = (self.string(&module.path), self.string(&module.build_id));
                 Mapping {
@@ -162,7 +163,7 @@ impl<'a> Tables<'a> {
             unit: self.string(unit),
         };
         let sample_types = SAMPLE_TYPES.map(value_type).into();
-        let functions = (1..).zip(&self.functions.items);
+        let functions = (1..).zip(&self.functions);
         Profile {
             sample_types,
             samples: Vec::new(),
@@ -173,7 +174,7 @@ impl<'a> Tables<'a> {
             duration_nanos: signed(micros.saturating_mul(1000)),
             default_sample_type: self.string("alloc_space"),
             locations: self.locations,
-            strings: self.strings.items,
+            strings: self.strings.into_iter().collect(),
         }
     }
 }

@@ -5,8 +5,7 @@ use std::rc::Rc;
 use hashbrown::HashMap;
 
 use crate::Error;
-use crate::steps::{Op, Source, Step, Steps, Summary};
-use crate::system::units::Count;
+use crate::steps::{Batches, Op, Source, Step, Steps, Summary};
 
 /// Shrinking holds the trace in memory, at about 200 bytes for each event.
 const MAX_CALLS: usize = 1 << 25;
@@ -137,9 +136,8 @@ pub(super) fn collect(
             .filter(|step| step.at.event <= last)
             .for_each(|step| collector.take(step));
         if collector.calls.len() > MAX_CALLS {
-            let (name, limit) = (source.trace.name(), Count(MAX_CALLS as u64));
-            let message = format!("{name}: more than {limit} events to shrink, which is the limit");
-            return Err(Error::new(message));
+            let (file, limit) = (source.trace.name().to_owned(), MAX_CALLS as u64);
+            return Err(super::ShrinkError::TooLong { file, limit }.into());
         }
     }
     Ok(collector.calls)

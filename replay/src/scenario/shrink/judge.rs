@@ -7,9 +7,9 @@ use heapreplay_format::{Record, Trace};
 use super::call::Call;
 use super::render::render;
 use crate::Error;
-use crate::engine::{Fault, Finding};
-use crate::steps::{Source, Steps};
-use crate::verify::{self, Subject, Verdict};
+use crate::engine::{Fault, Finding, Outcome, Threads};
+use crate::steps::{Source, Tape, TraceError, Translation};
+use crate::verify::{self, Checks, Subject};
 
 /// The call that hung before is taken to hang again after this long, and any other after that long.
 const BRIEF_WAIT: Duration = Duration::from_millis(50);
@@ -23,16 +23,17 @@ pub(super) enum Goal {
 }
 
 impl Goal {
-    pub(super) fn is_met(&self, verdict: &Verdict) -> bool {
+    pub(super) fn is_met(&self, outcome: &Outcome<Checks>) -> bool {
         // The words tell one signal or panic from another. The numbers in them may change.
         let words = |finding: &Finding| finding.message.replace(|c: char| !c.is_alphabetic(), "");
-        match (self, &verdict.finding) {
+        match (self, &outcome.finding) {
             (Goal::Fault(wanted), Some(found)) => {
                 found.fault == wanted.fault
                     && (found.fault != Fault::Crash || words(found) == words(wanted))
             }
             (&Goal::Ratio { bound, min_live }, None) => {
-                verdict.usage.peak_live >= min_live.max(1) && verdict.usage.ratio() > bound
+                outcome.seen.usage.peak_live >= min_live.max(1)
+                    && outcome.seen.usage.ratio() > bound
             }
             _ => false,
         }
@@ -55,8 +56,8 @@ impl Goal {
     }
 }
 
-pub(super) struct Judge<'a> {
-    pub(super) subject: &'a dyn Subject,
+pub(super) struct Judge<'a, 'heap> {
+    pub(super) subject: &'a Subject<'heap>,
     pub(super) goal: &'a Goal,
     pub(super) memory_budget: u64,
     /// Whether every hang is waited out in full.
@@ -66,55 +67,58 @@ pub(super) struct Judge<'a> {
     pub(super) trials: u64,
 }
 
-impl Judge<'_> {
-    fn source(&self, records: Vec<Record>) -> Result<Source, Error> {
+impl Judge<'_, '_> {
+    fn tape(&self, records: Vec<Record>) -> Result<Tape, Error> {
         let mut source = Source::new(Trace::from_records("the shrunk trace", records), None)?;
         source.memory_budget = self.memory_budget;
-        Ok(source)
+        Ok(Translation::new(&source)?.tape)
     }
 
     /// The last word on the result. Only a search that `finished` has time to wait out a hang.
-    pub(super) fn confirm(&self, records: Vec<Record>, finished: bool) -> Result<Verdict, Error> {
-        let source = self.source(records)?;
+    pub(super) fn confirm(
+        &self,
+        records: Vec<Record>,
+        finished: bool,
+    ) -> Result<Outcome<Checks>, Error> {
+        let tape = self.tape(records)?;
         if finished {
-            return verify::verify(self.subject, &source);
+            return verify::verify(self.subject, &tape, Threads::InTurn);
         }
         verify::once(
             self.subject,
-            &source,
-            LONGER_WAIT.min(self.subject.timeout()),
+            &tape,
+            LONGER_WAIT.min(self.subject.limits.timeout),
         )
     }
 
     /// If they do, the calls that play no part are taken out: orphans, and all after the failure.
     pub(super) fn still_fails(&mut self, calls: &mut Vec<Call>) -> Result<bool, Error> {
-        let source = self.source(render(calls))?;
         self.trials += 1;
-        let full = self.subject.timeout();
+        let tape = match self.tape(render(calls)) {
+            // Some omissions make a log contradict itself, such as that of a point's destruction.
+            Err(error) if error.cause::<TraceError>().is_some() => return Ok(false),
+            tape => tape?,
+        };
+        let full = self.subject.limits.timeout;
         let wait = |time: Duration| if self.patient { full } else { time.min(full) };
         let hunts_hang = self.goal.fault() == Some(Fault::Hang);
         let first_wait = wait(if hunts_hang { BRIEF_WAIT } else { LONGER_WAIT });
-        let mut verdict = match verify::once(self.subject, &source, first_wait) {
-            Ok(verdict) => verdict,
-            // Some omissions make a log contradict itself, such as that of a point's destruction.
-            Err(_) if Steps::new(&source)?.finish_replay().is_err() => return Ok(false),
-            Err(error) => return Err(error),
-        };
-        let culprit = |verdict: &Verdict| {
-            let event = verdict.finding.as_ref()?.at.event;
+        let mut outcome = verify::once(self.subject, &tape, first_wait)?;
+        let culprit = |outcome: &Outcome<Checks>| {
+            let event = outcome.finding.as_ref()?.at.event;
             Some((
                 event as usize,
                 calls.get((event as usize).checked_sub(1)?)?.id,
             ))
         };
-        let moved = culprit(&verdict).map(|(_, id)| id) != self.culprit;
-        if hunts_hang && moved && !self.patient && self.goal.is_met(&verdict) {
-            verdict = verify::once(self.subject, &source, wait(LONGER_WAIT))?;
+        let moved = culprit(&outcome).map(|(_, id)| id) != self.culprit;
+        if hunts_hang && moved && !self.patient && self.goal.is_met(&outcome) {
+            outcome = verify::once(self.subject, &tape, wait(LONGER_WAIT))?;
         }
-        if !self.goal.is_met(&verdict) {
+        if !self.goal.is_met(&outcome) {
             return Ok(false);
         }
-        if let Some((length, id)) = culprit(&verdict) {
+        if let Some((length, id)) = culprit(&outcome) {
             calls.truncate(length);
             self.culprit = Some(id);
         }

@@ -16,7 +16,7 @@ use self::render::render;
 use self::search::{Halt, Search};
 use crate::Error;
 use crate::engine::Finding;
-use crate::steps::{Source, Steps};
+use crate::steps::{Source, Tape, Translation};
 use crate::system::output;
 use crate::system::units::{Count, counted};
 use crate::verify::{self, Subject, history};
@@ -25,6 +25,16 @@ use crate::verify::{self, Subject, history};
 pub(crate) const DEFAULT_TIME: Duration = Duration::from_secs(60);
 /// One tiny block has a huge ratio on any allocator, so some of the heap has to stay.
 const DEFAULT_MIN_LIVE: u64 = 256 << 10;
+
+#[derive(Debug, thiserror::Error)]
+enum ShrinkError {
+    #[error("{file}: nothing to shrink: {cause}")]
+    Nothing { file: String, cause: String },
+    #[error("{file}: {name} does not fail on the same calls every time, so they cannot be shrunk")]
+    Unsteady { file: String, name: String },
+    #[error("{file}: more than {} events to shrink, which is the limit", Count(*.limit))]
+    TooLong { file: String, limit: u64 },
+}
 
 /// What the search is trying to remove.
 pub(crate) type Phase = &'static str;
@@ -63,14 +73,17 @@ pub(crate) struct Shrunk {
 
 /// `monitor` is called when the search begins.
 pub(crate) fn shrink<M: Monitor>(
-    subject: &dyn Subject,
+    subject: &Subject<'_>,
     source: &Source,
     waste: Option<Waste>,
     monitor: impl FnOnce() -> M,
 ) -> Result<Shrunk, Error> {
-    let summary = Steps::new(source)?.finish_replay();
-    let summary = summary.map_err(|error| history::explain_error(source, error))?;
-    let goal = goal(subject, source, waste)?;
+    let Translation { summary, tape, .. } = history::translate(source)?;
+    let (file, name) = (source.trace.name().to_owned(), subject.name.clone());
+    let goal = goal(subject, &tape, waste)?.map_err(|cause| ShrinkError::Nothing {
+        file: file.clone(),
+        cause,
+    })?;
     let last = if let Goal::Fault(finding) = &goal {
         finding.at.event
     } else {
@@ -81,10 +94,8 @@ pub(crate) fn shrink<M: Monitor>(
     if let Goal::Fault(finding) = &goal
         && (calls.iter()).all(|call| matches!(call.action, Action::Object(_)))
     {
-        let (file, name) = (source.trace.name(), subject.name());
-        return Err(Error::new(format!(
-            "{file}: nothing to shrink: {name} fails before any allocation, at {finding}"
-        )));
+        let cause = format!("{name} fails before any allocation, at {finding}");
+        return Err(ShrinkError::Nothing { file, cause }.into());
     }
     let monitor = monitor();
     let mut trials = 0;
@@ -110,10 +121,10 @@ pub(crate) fn shrink<M: Monitor>(
         };
         trials = search.judge.trials;
         let records = render(&mut search.best);
-        let verdict = search.judge.confirm(records.clone(), finished)?;
-        if goal.is_met(&verdict) {
-            let (original_events, ratio) = (summary.events.total, verdict.usage.ratio());
-            let finding = verdict.finding;
+        let outcome = search.judge.confirm(records.clone(), finished)?;
+        if goal.is_met(&outcome) {
+            let (original_events, ratio) = (summary.events.total, outcome.seen.usage.ratio());
+            let finding = outcome.finding;
             return Ok(Shrunk {
                 records,
                 original_events,
@@ -124,18 +135,22 @@ pub(crate) fn shrink<M: Monitor>(
             });
         }
     }
-    let (file, name) = (source.trace.name(), subject.name());
-    Err(Error::new(format!(
-        "{file}: {name} does not fail on the same calls every time, so they cannot be shrunk"
-    )))
+    Err(ShrinkError::Unsteady { file, name }.into())
 }
 
-fn goal(subject: &dyn Subject, source: &Source, waste: Option<Waste>) -> Result<Goal, Error> {
-    let verdict = verify::once(subject, source, subject.timeout())?;
-    let (peak, ratio) = (verdict.usage.peak_live, verdict.usage.ratio());
-    let name = subject.name();
-    let cause = match (waste, &verdict.finding) {
-        (None, Some(finding)) if finding.at.event > 0 => return Ok(Goal::Fault(finding.clone())),
+/// What a shrunk trace has to keep, or why there is no such thing.
+fn goal(
+    subject: &Subject<'_>,
+    tape: &Tape,
+    waste: Option<Waste>,
+) -> Result<Result<Goal, String>, Error> {
+    let outcome = verify::once(subject, tape, subject.limits.timeout)?;
+    let (peak, ratio) = (outcome.seen.usage.peak_live, outcome.seen.usage.ratio());
+    let name = &subject.name;
+    let cause = match (waste, &outcome.finding) {
+        (None, Some(finding)) if finding.at.event > 0 => {
+            return Ok(Ok(Goal::Fault(finding.clone())));
+        }
         (_, Some(finding)) => format!("{name} fails first, at {finding}"),
         (None, None) => {
             format!("{name} passes; --ratio shrinks for waste, and its ratio is {ratio:.2}")
@@ -146,16 +161,13 @@ fn goal(subject: &dyn Subject, source: &Source, waste: Option<Waste>) -> Result<
                 bound: waste.ratio,
                 min_live,
             };
-            if goal.is_met(&verdict) {
-                return Ok(goal);
+            if goal.is_met(&outcome) {
+                return Ok(Ok(goal));
             }
             format!("the footprint ratio on {name} is only {ratio:.3}, over {peak} live bytes")
         }
     };
-    Err(Error::new(format!(
-        "{}: nothing to shrink: {cause}",
-        source.trace.name()
-    )))
+    Ok(Err(cause))
 }
 
 impl Shrunk {

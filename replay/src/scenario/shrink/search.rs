@@ -20,16 +20,16 @@ pub(super) enum Halt {
 
 type Searched<T = ()> = Result<T, Halt>;
 
-pub(super) struct Search<'a> {
+pub(super) struct Search<'a, 'heap> {
     pub(super) best: Vec<Call>,
-    pub(super) judge: Judge<'a>,
+    pub(super) judge: Judge<'a, 'heap>,
     monitor: &'a dyn Monitor,
     phase: Phase,
     successes: u64,
 }
 
-impl<'a> Search<'a> {
-    pub(super) fn new(best: Vec<Call>, judge: Judge<'a>, monitor: &'a dyn Monitor) -> Search<'a> {
+impl<'a, 'heap> Search<'a, 'heap> {
+    pub(super) fn new(best: Vec<Call>, judge: Judge<'a, 'heap>, monitor: &'a dyn Monitor) -> Self {
         Search {
             best,
             judge,

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use hashbrown::{HashMap, HashSet};
 use heapreplay_format::{Address, Event, Record};
 
+use indexmap::IndexSet;
+
 use super::{Changes, Figures, PROFILE_DEPTH, add_count};
-use crate::sites::numbering::Numbering;
 use crate::sites::{Family, Place};
 
 #[derive(Default)]
 pub(crate) struct Builder {
     running: HashMap<u32, Process>,
     stacks: Family,
-    sites: Numbering<Arc<[Place]>>,
+    sites: IndexSet<Arc<[Place]>>,
     /// By site, since the last [`Builder::take`].
     figures: Vec<Figures>,
 }
@@ -63,9 +64,9 @@ impl Builder {
                 let places = self.stacks.places(record.process, request.stack);
                 let site = self
                     .sites
-                    .number(places.take(PROFILE_DEPTH).cloned().collect());
-                self.figures
-                    .resize_with(self.sites.items.len(), Figures::default);
+                    .insert_full(places.take(PROFILE_DEPTH).cloned().collect())
+                    .0;
+                self.figures.resize_with(self.sites.len(), Figures::default);
                 site
             });
         process.begin(&request, site, &mut self.figures);
@@ -73,12 +74,12 @@ impl Builder {
 
     /// Whether any call so far had a stack.
     pub(crate) fn has_stacks(&self) -> bool {
-        self.sites.items.iter().any(|places| !places.is_empty())
+        self.sites.iter().any(|places| !places.is_empty())
     }
 
     /// What has happened since the last call of this.
     pub(crate) fn take(&mut self) -> Changes {
-        let sites = self.sites.items.iter().zip(&mut self.figures);
+        let sites = self.sites.iter().zip(&mut self.figures);
         sites
             .filter(|(_, figures)| **figures != Figures::default())
             .map(|(places, figures)| (places.clone(), std::mem::take(figures)))

@@ -19,6 +19,16 @@ use sha2::{Digest, Sha256};
 use super::Profile;
 use crate::Error;
 
+#[derive(Debug, thiserror::Error)]
+enum StoreError {
+    #[error("{}: a profile must be a regular file", .0.display())]
+    NotAFile(PathBuf),
+    #[error("{} would pass the limit of {MAX_FILE_BYTES} bytes; start another profile", .0.display())]
+    TooLarge(PathBuf),
+    #[error("{}: {}", .0.display(), .1)]
+    Invalid(PathBuf, String),
+}
+
 const MAX_FILE_BYTES: u64 = 1 << 28;
 /// Comes before the digest in the name of a pending file.
 const MERGED_INTO: &str = "-in-";
@@ -47,10 +57,7 @@ impl Store {
             path: real.map_err(Error::io(path.display()))?,
         };
         if store.path.exists() && !store.path.is_file() {
-            return Err(Error::new(format!(
-                "{}: a profile must be a regular file",
-                path.display()
-            )));
+            return Err(StoreError::NotAFile(path.to_owned()).into());
         }
         Ok(store)
     }
@@ -120,10 +127,7 @@ impl Store {
         profile.merge(more);
         let text = profile.to_string();
         if text.len() as u64 > MAX_FILE_BYTES {
-            let name = self.path.display();
-            return Err(Error::new(format!(
-                "{name} would pass the limit of {MAX_FILE_BYTES} bytes; start another profile"
-            )));
+            return Err(StoreError::TooLarge(self.path.clone()).into());
         }
         let (_new_lock, spent) = self.replace(&text, &pending).map_err(self.failed())?;
         // The figures are saved whether or not this works, and the next writer tries again.
@@ -217,7 +221,7 @@ impl Store {
 /// A file's figures and its digest.
 fn read(path: &Path) -> Result<(Profile, String), Error> {
     let text = heapreplay_format::read_text(path, MAX_FILE_BYTES)?;
-    let named = |cause| Error::new(format!("{}: {cause}", path.display()));
+    let named = |cause| StoreError::Invalid(path.to_owned(), cause);
     Ok((Profile::parse(&text).map_err(named)?, digest(&text)))
 }
 

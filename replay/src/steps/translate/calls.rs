@@ -5,10 +5,10 @@
 
 use heapreplay_format::Address;
 
+use super::refusal::Refusal;
 use super::summary::Discard;
-use super::translator::{Translated, Translator};
+use super::translator::{MAX_LIVE_BYTES, Translated, Translator};
 use super::{Block, Op, PoolId};
-use crate::error::Refusal;
 use crate::system::units::Bytes;
 
 /// No process has more address space than this.
@@ -45,6 +45,7 @@ impl Request {
             pool,
             stack: self.stack,
             align_log2: align_log2 as u8,
+            sparse: false,
         }
     }
 }
@@ -166,6 +167,9 @@ impl Translator {
         };
         self.blocks[block.slot] = block;
         self.shrink(id, old.size);
+        if old.sparse {
+            self.touches.leave(&old, block.sparse);
+        }
         self.enter_block(&block)?;
         self.emit(Op::Realloc { old, block });
         Ok(())
@@ -193,7 +197,10 @@ impl Translator {
             );
             return Err(Refusal::new(address, cause));
         }
-        Ok(request.block(pool, self.pools.entries[pool].align))
+        Ok(Block {
+            sparse: size >= self.touches.least_size && self.malloc_heap == Some(pool),
+            ..request.block(pool, self.pools.entries[pool].align)
+        })
     }
 
     #[inline(always)]
@@ -249,6 +256,9 @@ impl Translator {
     pub(super) fn end_block(&mut self, block: &Block) {
         self.blocks.vacate(block.slot);
         self.shrink(block.pool, block.size);
+        if block.sparse {
+            self.touches.leave(block, false);
+        }
     }
 
     #[inline(always)]
@@ -257,8 +267,19 @@ impl Translator {
         pool.live_bytes += block.size;
         self.summary.reach_in_pool(pool.serial, pool.live_bytes);
         self.live_bytes += block.size;
-        self.summary.reach(self.live_bytes, self.at.event);
-        if self.live_bytes > self.memory_budget {
+        if block.sparse {
+            self.touches.enter(block);
+        }
+        self.reach(block)
+    }
+
+    /// Notes any new peak, now that this block is larger or more of it is used.
+    #[inline(always)]
+    pub(super) fn reach(&mut self, block: &Block) -> Translated {
+        let untouched = self.touches.untouched_bytes;
+        self.summary
+            .reach(self.live_bytes, untouched, self.at.event);
+        if self.live_bytes - untouched > self.memory_budget || self.live_bytes > MAX_LIVE_BYTES {
             return Err(self.over_budget(block));
         }
         Ok(())

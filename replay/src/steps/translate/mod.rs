@@ -8,12 +8,15 @@ mod calls;
 mod objects;
 mod points;
 mod process;
+mod recording;
+mod refusal;
 mod shortcut;
 mod starts;
 mod summary;
 mod table;
 #[cfg(test)]
 mod tests;
+mod touches;
 mod translator;
 
 use heapreplay_format::{Event, LiveState, Reader, Record};
@@ -21,12 +24,14 @@ use heapreplay_format::{Event, LiveState, Reader, Record};
 use self::process::Census;
 pub(crate) use self::process::ProcessChoice;
 pub(crate) use self::process::{Process, Source};
+pub(crate) use self::recording::Recording;
+use self::refusal::Refusal;
+pub(crate) use self::refusal::TraceError;
 use self::summary::Discard;
 pub(crate) use self::summary::{MAX_LISTED_POOLS, Summary};
 use self::translator::Translator;
-use super::{ArenaId, ArenaKind, Batches, Block, Moment, Op, PointId, PoolId, Slot, Step};
+use super::{ArenaId, ArenaKind, Batches, Block, Control, Moment, Op, PointId, PoolId, Slot, Step};
 use crate::Error;
-use crate::error::{Cause, Refusal};
 
 /// Whether a record has an event number. Remarks about the trace do not.
 pub(crate) fn is_counted(event: &Event) -> bool {
@@ -62,30 +67,6 @@ impl Steps {
         })
     }
 
-    /// The next few steps, or none at the end. An error comes after all the steps before it.
-    pub(crate) fn next_batch(&mut self) -> Result<&[Step], Error> {
-        self.feed.translator.steps.clear();
-        while self.feed.translator.steps.is_empty() {
-            if let Some(failure) = self.failure.take() {
-                return Err(failure);
-            }
-            let records = self.reader.next_batch()?;
-            if records.is_empty() {
-                break;
-            }
-            if let Err(refusal) = self.feed.take_all(records) {
-                let file = self.feed.source.trace.name().to_owned();
-                let at = self.feed.translator.at;
-                self.failure = Some(Error(Cause::Event {
-                    file,
-                    at,
-                    refusal: *refusal,
-                }));
-            }
-        }
-        Ok(&self.feed.translator.steps)
-    }
-
     /// Saves the making of steps until the trace's next module, frame or stack, if it has any.
     pub(crate) fn skip_to_call_sites(&mut self) {
         self.feed.translator.keeps_steps = false;
@@ -108,9 +89,12 @@ impl Steps {
             summary.processes.push(Process {
                 allocs: summary.calls.allocs,
                 image: 1,
+                end_micros: summary.micros,
                 ..only
             });
         }
+        let end = summary.processes[summary.chosen].end_micros;
+        summary.lifetime[1] = end.max(summary.lifetime[0]);
         Ok(summary)
     }
 
@@ -121,26 +105,47 @@ impl Steps {
         if summary.has_blocks {
             return Ok(summary);
         }
-        let mut message = match &summary.processes[..] {
-            [_] => format!("{file}: nothing to replay: it holds no allocations."),
-            several => format!(
-                "{file}: nothing to replay: process {} makes no allocations; `replay stats` lists the others.",
-                several[summary.chosen].choice()
-            ),
-        };
-        message.extend(
-            summary
-                .incomplete
-                .map(|reason| format!(" It is incomplete: {reason}.")),
-        );
-        message.extend(summary.notes.iter().map(|note| format!(" {note}")));
-        Err(Error::new(message))
+        let incomplete = summary.incomplete.iter();
+        let incomplete = incomplete.map(|reason| format!(" It is incomplete: {reason}."));
+        let notes = summary.notes.iter().map(|note| format!(" {note}"));
+        let remarks = incomplete.chain(notes).collect();
+        Err(Error::from(match &summary.processes[..] {
+            [_] => TraceError::Empty { file, remarks },
+            several => TraceError::EmptyProcess {
+                file,
+                process: several[summary.chosen].choice(),
+                remarks,
+            },
+        }))
     }
 }
 
-impl Batches for Steps {
-    fn next(&mut self) -> Result<&[Step], Error> {
-        self.next_batch()
+// SAFETY: translation refuses whatever is not consistent, and a property test holds it to that.
+unsafe impl Batches for Steps {
+    fn next_batch(&mut self) -> Result<&[Step], Error> {
+        self.feed.translator.steps.clear();
+        while self.feed.translator.steps.is_empty() {
+            if let Some(failure) = self.failure.take() {
+                return Err(failure);
+            }
+            let records = self.reader.next_batch()?;
+            if records.is_empty() {
+                break;
+            }
+            if let Err(refusal) = self.feed.take_all(records) {
+                let file = self.feed.source.trace.name().to_owned();
+                let at = self.feed.translator.at;
+                self.failure = Some(
+                    TraceError::Event {
+                        file,
+                        at,
+                        refusal: *refusal,
+                    }
+                    .into(),
+                );
+            }
+        }
+        Ok(&self.feed.translator.steps)
     }
 }
 

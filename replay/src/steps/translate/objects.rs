@@ -8,10 +8,10 @@ use heapreplay_pools::{Class, FreeSupport};
 use super::blocks::BlockMap;
 use super::calls::MALLOC_ALIGN;
 use super::points::Spans;
+use super::refusal::Refusal;
 use super::summary::{Discard, PoolUsage};
 use super::translator::{Translated, Translator};
 use super::{ArenaId, ArenaKind, MAX_LISTED_POOLS, Op, PoolId};
-use crate::error::Refusal;
 
 /// What a program's own pool is taken to promise where a call names no alignment.
 const OWN_POOL_ALIGN: u64 = 8;

@@ -6,10 +6,10 @@ use hashbrown::HashMap;
 use heapreplay_format::Address;
 
 use super::calls::Request;
+use super::refusal::Refusal;
 use super::summary::Discard;
 use super::translator::{Translated, Translator};
 use super::{Block, Op, PointId, PoolId, Slot};
-use crate::error::Refusal;
 
 const SPAN_NOTE: &str = "Blocks from allocation points are not logged, so each buffer counts as \
                          live from when it is filled, and live bytes are an upper bound.";

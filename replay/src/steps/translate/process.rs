@@ -6,7 +6,7 @@ use std::str::FromStr;
 use hashbrown::HashMap;
 use heapreplay_format::{Event, Record, Text, Trace};
 
-use super::is_counted;
+use super::{Steps, Summary, TraceError, is_counted};
 use crate::Error;
 
 /// The most process images that a trace may have.
@@ -26,6 +26,8 @@ pub(crate) struct Process {
     pub(crate) command: Text,
     pub(crate) allocs: u64,
     pub(crate) ending: Option<Ending>,
+    /// The time of its last record.
+    pub(crate) end_micros: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -105,6 +107,7 @@ impl Census {
             return;
         }
         let index = self.index_of(record.process);
+        self.processes[index].end_micros = record.micros;
         match &record.event {
             Event::Alloc { address, .. } | Event::Reserve { address, .. } => {
                 self.processes[index].allocs += u64::from(!address.is_null());
@@ -199,14 +202,23 @@ impl Source {
             choice,
         ) {
             (Some((index, _)), _) => source.chosen = index,
-            (None, Some(choice)) => {
-                let name = source.trace.name();
-                let message = format!("{name}: no process {choice}; `replay stats` lists them");
-                return Err(Error::new(message));
+            (None, Some(process)) => {
+                let file = source.trace.name().to_owned();
+                return Err(TraceError::NoSuchProcess { file, process }.into());
             }
             (None, None) => {}
         }
         Ok(source)
+    }
+
+    /// The counts of the events before this one, which is where a replay failed.
+    pub(crate) fn summary_before(&self, event: u64) -> Result<Summary, Error> {
+        // Translation runs ahead of the allocator, so only a second pass can stop at the event.
+        let reached = Source {
+            stop_at: event,
+            ..self.clone()
+        };
+        Steps::new(&reached)?.finish()
     }
 
     /// Whether a record belongs to the chosen process.
@@ -236,10 +248,8 @@ fn list(trace: &Trace) -> Result<Vec<Process>, Error> {
     while let records @ [_, ..] = reader.next_batch()? {
         records.iter().for_each(|record| census.count(record));
         if census.processes.len() > MAX_PROCESSES {
-            let name = trace.name();
-            let message =
-                format!("{name}: more than {MAX_PROCESSES} processes, which is the limit");
-            return Err(Error::new(message));
+            let (file, limit) = (trace.name().to_owned(), MAX_PROCESSES);
+            return Err(TraceError::TooManyProcesses { file, limit }.into());
         }
     }
     Ok(census.processes)

@@ -11,7 +11,7 @@ use super::starts::OpenStarts;
 use super::summary::Calls;
 use super::table::Slots;
 use super::translator::Translator;
-use super::{Block, Moment, Op, PoolId, Step};
+use super::{Block, Moment, Op, PoolId, Slot, Step};
 
 impl Translator {
     /// Starts loading what these records will look up. One lookup at a time, a large heap spends
@@ -33,7 +33,8 @@ impl Translator {
         let (Some(pool), Some(logged_thread)) = (self.malloc_heap, self.logged_thread) else {
             return 0;
         };
-        let most_bytes = self.memory_budget.min(MAX_REQUEST);
+        let untouched = self.touches.untouched_bytes;
+        let most_bytes = (self.memory_budget + untouched).min(MAX_REQUEST);
         let has_room = self.blocks.len() + records.len() <= self.max_blocks;
         let heap = &mut self.pools.entries[pool];
         let Some(headroom) = most_bytes.checked_sub(self.live_bytes).filter(|_| has_room) else {
@@ -49,6 +50,7 @@ impl Translator {
             starts: heap.blocks.starts.with_room(room, &self.blocks),
             blocks: &mut self.blocks,
             calls: &mut self.summary.calls,
+            least_sparse: self.touches.least_size,
             headroom,
             least_headroom: (headroom, 0),
         };
@@ -78,7 +80,8 @@ impl Translator {
         let peak = most_bytes - least_headroom;
         self.summary
             .reach_in_pool(heap.serial, peak - in_other_pools);
-        self.summary.reach(peak, at.event + peak_index as u64 + 1);
+        self.summary
+            .reach(peak, untouched, at.event + peak_index as u64 + 1);
         self.summary.has_blocks |= self.summary.calls.allocs > 0;
         self.at.event += taken as u64;
         self.at.micros = records[..taken]
@@ -97,6 +100,8 @@ struct Run<'a> {
     starts: OpenStarts<'a>,
     blocks: &'a mut Slots<Block>,
     calls: &'a mut Calls,
+    /// Blocks from this size up are left to the general way, as is any that is sparse already.
+    least_sparse: u64,
     /// How many more bytes may be live without coming near any limit.
     headroom: u64,
     /// With the index of the record that first left so little.
@@ -161,7 +166,7 @@ impl Run<'_> {
                 address,
                 ..
             } if !address.is_null() => {
-                let slot = self.starts.remove(address, self.blocks)?;
+                let slot = self.remove(address)?;
                 let block = self.blocks[slot];
                 self.blocks.vacate(slot);
                 self.headroom += block.size;
@@ -212,7 +217,7 @@ impl Run<'_> {
         if block.address != old && self.starts.contains(block.address, self.blocks) {
             return None;
         }
-        let slot = self.starts.remove(old, self.blocks)?;
+        let slot = self.remove(old)?;
         let block = Block { slot, ..block };
         let old = std::mem::replace(&mut self.blocks[slot], block);
         self.headroom += old.size;
@@ -222,8 +227,20 @@ impl Run<'_> {
     }
 
     #[inline(always)]
+    fn remove(&mut self, address: Address) -> Option<Slot> {
+        let slot = self.starts.remove(address, self.blocks)?;
+        if self.blocks[slot].sparse {
+            self.starts.insert(address, slot);
+            return None;
+        }
+        Some(slot)
+    }
+
+    #[inline(always)]
     fn describe(&self, request: Request) -> Option<Block> {
-        let fits = request.size <= self.headroom && request.align <= MAX_ALIGN;
+        let fits = request.size <= self.headroom
+            && request.size < self.least_sparse
+            && request.align <= MAX_ALIGN;
         (fits && !request.address.is_null()).then(|| request.block(self.pool, MALLOC_ALIGN))
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use heapreplay_format::{Address, Text};
 use serde::Serialize;
 
-use super::{Moment, Process};
+use super::{Moment, Process, Recording};
 
 /// How many unknown events are kept to be shown.
 const UNKNOWN_SHOWN: usize = 11;
@@ -111,10 +111,16 @@ pub(crate) struct Summary {
     pub(super) pools_created: usize,
     /// By each pool's place in the order of creation.
     pub(crate) placement: BTreeMap<usize, PlacementRemarks>,
-    /// The event at which the live bytes first reached their peak.
+    /// The peak of the live bytes, less those of sparse blocks that were not touched. No allocator
+    /// can do with less.
+    pub(crate) peak_used_bytes: u64,
+    /// The event at which that was first reached.
     pub(crate) peak_event: u64,
     /// The time of the last record.
     pub(crate) micros: u64,
+    /// The times at which the chosen process first made a step, and at which it ended.
+    pub(crate) lifetime: [u64; 2],
+    pub(crate) recording: Recording,
     /// Why the trace ends early, if it does.
     pub(crate) incomplete: Option<Text>,
     pub(crate) approximate: bool,
@@ -135,9 +141,10 @@ impl Summary {
 
     /// Notes that so many bytes are live after this event.
     #[inline]
-    pub(super) fn reach(&mut self, live_bytes: u64, event: u64) {
-        if live_bytes > self.calls.peak_live_bytes {
-            (self.calls.peak_live_bytes, self.peak_event) = (live_bytes, event);
+    pub(super) fn reach(&mut self, live_bytes: u64, untouched_bytes: u64, event: u64) {
+        self.calls.peak_live_bytes = self.calls.peak_live_bytes.max(live_bytes);
+        if live_bytes - untouched_bytes > self.peak_used_bytes {
+            (self.peak_used_bytes, self.peak_event) = (live_bytes - untouched_bytes, event);
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use hashbrown::HashMap;
 use heapreplay_format::Address;
 
-use crate::error::Refusal;
+use super::refusal::Refusal;
 
 /// The most arenas, pools or allocation points that may exist at once, each.
 const MAX_OBJECTS: usize = 1 << 20;

@@ -5,8 +5,17 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::allocator::ClassChoice;
-use crate::engine::Engine;
+use crate::allocator::{Backend, ClassChoice};
+use crate::engine::{Engine, Performed, Replay, Watcher};
+
+struct Invariants;
+
+impl Watcher for Invariants {
+    fn after(&mut self, _: &Step, engine: &Engine<'_>) -> Performed {
+        assert_eq!(engine.check(), Ok(()));
+        Ok(())
+    }
+}
 
 fn seeded() -> Config {
     Config {
@@ -291,8 +300,11 @@ proptest! {
     fn whatever_translates_is_consistent_and_replays(
         events in prop::collection::vec(any_event(), 0..120),
     ) {
-        let mut steps = Steps::new(&source(consistent(events), None)).unwrap();
-        let mut engine = Engine::on_pools(&ClassChoice::Recorded, u64::MAX);
+        let source = source(consistent(events), None);
+        let engine = Engine::new(&Backend::Pools(ClassChoice::Recorded), u64::MAX);
+        let outcome = Replay::here(engine).run(&mut Steps::new(&source).unwrap(), &mut Invariants);
+        prop_assert!(outcome.unwrap().finding.is_none());
+        let mut steps = Steps::new(&source).unwrap();
         let mut live = HashMap::new();
         while let batch @ [_, ..] = steps.next_batch().unwrap() {
             for step in batch {
@@ -310,8 +322,6 @@ proptest! {
                     prop_assert!(live.remove(&block.slot).is_some());
                 }
             }
-            engine.perform(batch, &mut ()).unwrap();
-            prop_assert_eq!(engine.check(), Ok(()));
         }
         let calls = steps.finish().unwrap().calls;
         prop_assert_eq!(calls.end_live_blocks, live.len() as u64);

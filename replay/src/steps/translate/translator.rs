@@ -6,17 +6,18 @@ use heapreplay_format::{Event, LiveState, Record};
 use super::calls::Request;
 use super::objects::{ArenaEntry, PoolEntry};
 use super::points::PointEntry;
+use super::refusal::Refusal;
 use super::starts::MAX_SLOTS;
 use super::summary::Discard;
 use super::table::{Slots, Table};
-use super::{Block, Moment, Op, PoolId, Step, Summary};
-use crate::error::Refusal;
+use super::touches::Touches;
+use super::{Block, Control, Moment, Op, PoolId, Step, Summary};
 use crate::system::machine;
 
 /// The most threads that may be running at once.
 const MAX_THREADS: usize = 1 << 20;
 /// Keeps every sum of sizes from overflowing.
-const MAX_LIVE_BYTES: u64 = 1 << 60;
+pub(super) const MAX_LIVE_BYTES: u64 = 1 << 60;
 /// The most that a replay spends on keeping track of one live block.
 const BYTES_PER_BLOCK: u64 = 100;
 
@@ -35,6 +36,7 @@ pub(super) struct Translator {
     /// The pool of malloc calls, which is made when the first one comes.
     pub(super) malloc_heap: Option<PoolId>,
     pub(super) live_bytes: u64,
+    pub(super) touches: Touches,
     pub(super) memory_budget: u64,
     /// Even empty blocks take room in our tables.
     pub(super) max_blocks: usize,
@@ -57,6 +59,7 @@ impl Translator {
             points: Table::new("allocation point"),
             malloc_heap: None,
             live_bytes: 0,
+            touches: Touches::new(),
             memory_budget: memory_budget.min(MAX_LIVE_BYTES),
             max_blocks: (memory_budget.min(machine::memory()) / BYTES_PER_BLOCK)
                 .min(MAX_SLOTS.into()) as usize,
@@ -152,6 +155,7 @@ impl Translator {
             | Event::Frame { .. }
             | Event::Stack { .. } => {
                 self.keeps_steps = true;
+                self.summary.recording.note(&record.event, self.at.micros);
                 self.annotate(&record.event, Discard::CallSite);
             }
             Event::ExtentGrant {
@@ -165,13 +169,21 @@ impl Translator {
             Event::Allocator { .. }
             | Event::AllocatorSetting { .. }
             | Event::Machine { .. }
-            | Event::Mallopt { .. }
-            | Event::MallocTrim { .. }
-            | Event::Mallctl { .. }
-            | Event::TouchTracking { .. }
-            | Event::Touch { .. }
             | Event::Resident { .. }
-            | Event::Usage { .. } => self.summary.discard(Discard::Circumstance),
+            | Event::Usage { .. } => {
+                self.summary.recording.note(&record.event, self.at.micros);
+                self.summary.discard(Discard::Circumstance);
+            }
+            &Event::TouchTracking { min_size } => {
+                self.touches.least_size = if min_size == 0 { u64::MAX } else { min_size };
+                self.summary.recording.has_touches = min_size != 0;
+                self.summary.discard(Discard::Circumstance);
+            }
+            &Event::Touch {
+                address,
+                offset,
+                size,
+            } => return self.touch(address, offset, size),
             Event::BufferFill { point, .. } => self.fill(*point),
             Event::ExtentReturn { .. } => self.summary.discard(Discard::Detail),
             event => {
@@ -191,6 +203,7 @@ impl Translator {
                 align,
                 stack,
             } => {
+                self.summary.recording.lacks_history = true;
                 self.pass_on(event);
                 self.adopt(
                     pool,
@@ -201,6 +214,18 @@ impl Translator {
                         stack,
                     },
                 )
+            }
+            Event::Mallopt { parameter, value } => {
+                self.control(Control::Mallopt { parameter, value })
+            }
+            Event::MallocTrim { pad } => self.control(Control::MallocTrim { pad }),
+            Event::Mallctl {
+                ref name,
+                value,
+                width,
+            } => {
+                let name = name.to_string();
+                self.control(Control::Mallctl { name, value, width })
             }
             Event::ThreadStart { .. } => Ok(()),
             Event::ThreadEnd {} => {
@@ -275,6 +300,11 @@ impl Translator {
         }
     }
 
+    fn control(&mut self, control: Control) -> Translated {
+        self.emit(Op::Control(Box::new(control)));
+        Ok(())
+    }
+
     /// For those who describe the trace.
     fn pass_on(&mut self, event: &Event) {
         self.emit(Op::Annotation(Box::new(event.clone())));
@@ -309,6 +339,9 @@ impl Translator {
                 Refusal::new(Default::default(), cause)
             })?;
         self.threads.insert(logged, self.at.thread);
+        if self.summary.calls.threads == 0 {
+            self.summary.lifetime = [self.at.micros; 2];
+        }
         self.summary.calls.threads += 1;
         self.emit(Op::ThreadStart);
         Ok(())

@@ -2,12 +2,15 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use dlmalloc::Dlmalloc;
 
-use crate::system::machine;
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+
+use super::resident::OWN_HEAP_BYTES;
+use super::{locked, machine};
 
 static APART: AtomicBool = AtomicBool::new(false);
 static HEAP: Mutex<Dlmalloc<SharedPages>> = Mutex::new(Dlmalloc::new_with_allocator(SharedPages));
@@ -17,7 +20,7 @@ static HEAP: Mutex<Dlmalloc<SharedPages>> = Mutex::new(Dlmalloc::new_with_alloca
 /// # Safety
 ///
 /// The global allocator has not been used yet.
-pub(super) unsafe fn keep_apart_from_malloc() {
+pub(crate) unsafe fn keep_apart_from_malloc() {
     APART.store(true, Ordering::Relaxed);
 }
 
@@ -32,7 +35,7 @@ macro_rules! forward {
             // SAFETY: the caller's promises are passed on.
             unsafe {
                 if APART.load(Ordering::Relaxed) {
-                    HEAP.lock().unwrap_or_else(PoisonError::into_inner).$apart $given
+                    locked(HEAP.lock()).$apart $given
                 } else {
                     let result = System.$method($($argument),*);
                     $(machine::prefer_huge_pages(result, $size);)?
@@ -54,20 +57,22 @@ unsafe impl GlobalAlloc for OwnHeap {
     );
 }
 
-/// Nobody shares these pages. Linux counts shared pages apart from malloc's private ones, so a job
-/// whose own data grows can still tell how much the allocator has.
+/// Every page is resident from the start and is counted, so a job whose own data grows can still
+/// tell how much the allocator has. Nobody shares them; they are mapped as shared only so that Linux
+/// neither merges them with the allocator's mappings nor counts them as anonymous.
 struct SharedPages;
 
 // SAFETY: each region is a new mapping of the size asked for, and stays until it is freed.
 unsafe impl dlmalloc::Allocator for SharedPages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        let flags = MapFlags::SHARED | MapFlags::POPULATE;
         // SAFETY: the kernel picks an address that is not in use.
-        match unsafe { libc::mmap(ptr::null_mut(), size, access, flags, -1, 0) } {
-            libc::MAP_FAILED => (ptr::null_mut(), 0, 0),
-            start => (start.cast(), size, 0),
-        }
+        let Ok(start) = (unsafe { mmap_anonymous(ptr::null_mut(), size, access, flags) }) else {
+            return (ptr::null_mut(), 0, 0);
+        };
+        OWN_HEAP_BYTES.fetch_add(size as u64, Ordering::Relaxed);
+        (start.cast(), size, 0)
     }
 
     fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
@@ -80,7 +85,8 @@ unsafe impl dlmalloc::Allocator for SharedPages {
 
     fn free(&self, start: *mut u8, size: usize) -> bool {
         // SAFETY: the heap gives back only whole regions that hold no block.
-        unsafe { libc::munmap(start.cast(), size) == 0 }
+        let unmapped = unsafe { munmap(start.cast(), size) };
+        unmapped.is_ok_and(|()| OWN_HEAP_BYTES.fetch_sub(size as u64, Ordering::Relaxed) > 0)
     }
 
     fn can_release_part(&self, _: u32) -> bool {

@@ -5,14 +5,14 @@ use std::ops::Range;
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
 
-/// Traces do not say how large their pages were.
-pub(super) const PAGE: u64 = 4096;
+/// Traces do not say how large their pages were, and figures must be the same on every machine.
+pub(crate) const PAGE: u64 = 4096;
 /// A page is mostly empty if its blocks take up no more than this.
 const MOSTLY_EMPTY: u64 = PAGE / 4;
 
 /// The unused bytes of a page in use, if it is mostly empty.
 #[inline]
-pub(super) fn pinned(taken: u64) -> u64 {
+pub(crate) fn pinned(taken: u64) -> u64 {
     if (1..=MOSTLY_EMPTY).contains(&taken) {
         PAGE - taken
     } else {
@@ -22,7 +22,7 @@ pub(super) fn pinned(taken: u64) -> u64 {
 
 /// Splits some bytes into the pages that they share, with the bytes on each, and those they fill.
 #[inline]
-pub(super) fn split(bytes: &Range<u64>) -> (impl Iterator<Item = (u64, u64)> + use<>, Range<u64>) {
+pub(crate) fn split(bytes: &Range<u64>) -> (impl Iterator<Item = (u64, u64)> + use<>, Range<u64>) {
     let whole = bytes.start.div_ceil(PAGE)..bytes.end / PAGE;
     let (head, tail) = if whole.start > whole.end {
         (bytes.end - bytes.start, 0)
@@ -35,7 +35,7 @@ pub(super) fn split(bytes: &Range<u64>) -> (impl Iterator<Item = (u64, u64)> + u
 
 /// The pages in use. Neither time nor memory depends on the size of a block.
 #[derive(Default)]
-pub(super) struct Pages {
+pub(crate) struct Pages {
     /// By page number, the bytes taken of each page that no one block fills.
     shared: HashMap<u64, u64>,
     /// Runs of pages that one block fills. A run is counted, as a log's blocks may overlap.
@@ -46,7 +46,7 @@ pub(super) struct Pages {
 
 impl Pages {
     #[inline]
-    pub(super) fn add(&mut self, bytes: &Range<u64>) {
+    pub(crate) fn add(&mut self, bytes: &Range<u64>) {
         let (shared, whole) = split(bytes);
         for (page, more) in shared {
             let taken = self.shared.entry(page).or_default();
@@ -61,7 +61,7 @@ impl Pages {
 
     /// Takes back bytes that were added.
     #[inline]
-    pub(super) fn remove(&mut self, bytes: &Range<u64>) {
+    pub(crate) fn remove(&mut self, bytes: &Range<u64>) {
         let (shared, whole) = split(bytes);
         for (page, less) in shared {
             let taken = subtract(self.shared.entry(page), less);
@@ -73,17 +73,17 @@ impl Pages {
         }
     }
 
-    pub(super) fn bytes_in_use(&self) -> u64 {
+    pub(crate) fn bytes_in_use(&self) -> u64 {
         (self.shared.len() as u64 + self.pages_in_runs) * PAGE
     }
 
     /// The unused bytes of all mostly empty pages.
-    pub(super) fn pinned_bytes(&self) -> u64 {
+    pub(crate) fn pinned_bytes(&self) -> u64 {
         self.pinned
     }
 
     /// Runs of pages, with the bytes taken of each page in the run.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Range<u64>, u64)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Range<u64>, u64)> {
         let shared = self
             .shared
             .iter()

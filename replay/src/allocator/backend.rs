@@ -1,0 +1,118 @@
+//! What the rest of the crate needs to know of an allocator, whatever its kind.
+
+use std::alloc::GlobalAlloc;
+use std::path::Path;
+
+use heapreplay_pools::Heap;
+
+use super::global::Global;
+use super::{Allocator, AllocatorKind, ClassChoice, Malloc, Null};
+
+/// Where a replay gets its blocks.
+pub(crate) enum Backend<'a> {
+    /// One of our pools for each pool of the log.
+    Pools(ClassChoice),
+    /// One allocator for all the pools.
+    Single(Single<'a>),
+}
+
+pub(crate) struct Single<'a> {
+    pub(crate) make: Box<dyn Fn() -> Box<dyn Heap + 'a> + Sync + 'a>,
+    /// Whether all that `make` returns are one allocator, which any threads may call at once.
+    pub(crate) is_thread_safe: bool,
+    /// Whether its blocks may be read and written.
+    pub(crate) has_memory: bool,
+    /// Whether it is this process's malloc, which is what a program's `mallopt` would reach.
+    pub(crate) is_malloc: bool,
+}
+
+impl<'a> Single<'a> {
+    fn new<H: Heap + 'a>(make: impl Fn() -> H + Sync + 'a, is_thread_safe: bool) -> Single<'a> {
+        Single {
+            make: Box::new(move || Box::new(make())),
+            is_thread_safe,
+            has_memory: true,
+            is_malloc: false,
+        }
+    }
+}
+
+impl<'a> Backend<'a> {
+    /// The heaps that `make` returns, each for one thread.
+    pub(crate) fn heap<H: Heap + 'a>(make: impl Fn() -> H + Sync + 'a) -> Backend<'a> {
+        Backend::Single(Single::new(make, false))
+    }
+
+    pub(crate) fn global(allocator: &'a (impl GlobalAlloc + Sync)) -> Backend<'a> {
+        Backend::Single(Single::new(move || Global(allocator), true))
+    }
+
+    pub(crate) fn is_thread_safe(&self) -> bool {
+        matches!(self, Backend::Single(single) if single.is_thread_safe)
+    }
+}
+
+impl Allocator {
+    /// The C library's malloc, with no settings.
+    pub(crate) fn system() -> Allocator {
+        Allocator::of_library("system", Vec::new())
+    }
+
+    /// What it is called inside a worker, where any library has become the system's malloc.
+    pub(crate) fn name_in_worker(&self) -> &str {
+        if self.is_malloc() {
+            "system"
+        } else {
+            &self.name
+        }
+    }
+
+    /// For a malloc library this is the process's own malloc, so it is of use only in a worker.
+    pub(crate) fn backend(&self) -> Backend<'static> {
+        match &self.kind {
+            AllocatorKind::Pools(choice) => Backend::Pools(choice.clone()),
+            AllocatorKind::Null => Backend::Single(Single {
+                has_memory: false,
+                ..Single::new(|| Null, true)
+            }),
+            AllocatorKind::Library { .. } => Backend::Single(Single {
+                is_malloc: true,
+                ..Single::new(|| Malloc, true)
+            }),
+        }
+    }
+
+    /// Whether it is a process's malloc. Then a program can deploy it, and only a worker replay on it.
+    pub(crate) fn is_malloc(&self) -> bool {
+        matches!(self.kind, AllocatorKind::Library { .. })
+    }
+
+    /// Whether its blocks may be read and written. Only the control's may not.
+    pub(crate) fn has_memory(&self) -> bool {
+        !matches!(self.kind, AllocatorKind::Null)
+    }
+
+    /// Whether any threads may call it at once. Our pools have no locks.
+    pub(crate) fn is_thread_safe(&self) -> bool {
+        self.classes().is_none()
+    }
+
+    /// The classes that stand in for the log's pools, if it gives each a pool of ours.
+    pub(crate) fn classes(&self) -> Option<&ClassChoice> {
+        match &self.kind {
+            AllocatorKind::Pools(choice) => Some(choice),
+            _ => None,
+        }
+    }
+
+    /// Its entry in a baseline: the same for every spelling, and wherever its library was built.
+    pub(crate) fn baseline_name(&self) -> String {
+        let typed = self.to_string();
+        let AllocatorKind::Library { library, .. } = &self.kind else {
+            return typed.replace(char::is_whitespace, "").to_ascii_lowercase();
+        };
+        let file = Path::new(library).file_name().unwrap_or_default();
+        let settings = typed.find(':').map_or("", |colon| &typed[colon..]);
+        format!("{}{settings}", file.to_string_lossy())
+    }
+}

@@ -1,0 +1,27 @@
+//! Command lines that parse, and still ask for what cannot be done.
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Misuse {
+    #[error("only one of --json, --junit and --markdown can be printed")]
+    SeveralFormsPrinted,
+    #[error("the page and the JSON cannot both go to standard output")]
+    PageAndJsonPrinted,
+    #[error("--json and the trace cannot both be printed; give -o a file")]
+    TraceAndJsonPrinted,
+    #[error("standard output belongs to the program; give -o a file")]
+    LogPrinted,
+    #[error("a profile is added to, so it needs a file and not standard output")]
+    ProfilePrinted,
+    #[error("the log and the profile need a file each")]
+    LogIsProfile,
+    #[error("{0} has no call stacks; record with `replay record --stacks`")]
+    NoStacks(String),
+    #[error("convert writes .evlog; for the text form, use `replay dump TRACE > FILE`")]
+    ConvertToText,
+    #[error("--check-placement needs one of our pool classes")]
+    PlacementOffPools,
+    #[error("a report takes at most {0} allocators")]
+    TooManyAllocators(usize),
+    #[error("`null` places no blocks, so there is nothing to report of it")]
+    ReportOnControl,
+}

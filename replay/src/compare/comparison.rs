@@ -1,0 +1,97 @@
+//! One trace measured on some allocators, with all that says how far to trust the figures.
+
+use super::self_check::recorded_worker;
+use super::{Doubts, Measured, Method, Rounds, SelfCheck, Timing, measure};
+use crate::Error;
+use crate::allocator::Allocator;
+use crate::steps::{Source, Summary, Translation};
+use crate::worker::{Limits, Worker};
+
+/// What to measure, and how.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub(crate) workers: &'a [Worker],
+    pub(crate) method: Method,
+    pub(crate) timing: Timing,
+    /// Whether the recorded allocator is replayed for the self-check even if it was not asked for.
+    pub(crate) always_checks_itself: bool,
+}
+
+pub(crate) struct Comparison {
+    pub(crate) source: Source,
+    pub(crate) summary: Summary,
+    /// One for each worker that was asked for.
+    pub(crate) measured: Vec<Measured>,
+    pub(crate) self_check: Option<SelfCheck>,
+    pub(crate) doubts: Doubts,
+}
+
+impl Comparison {
+    /// `begin` hears whose run is next.
+    pub(crate) fn new(
+        translation: &Translation,
+        request: Request<'_>,
+        begin: &(dyn Fn(&str) + Sync),
+    ) -> Result<Comparison, Error> {
+        let Translation {
+            source,
+            summary,
+            tape,
+        } = translation;
+        let run =
+            |workers, timing| measure(Rounds::new(tape, workers, request.method)?, timing, begin);
+        let mut measured = run(request.workers, request.timing)?;
+        let limits = request.workers.first().map(|worker| worker.limits);
+        let recorded = limits.map(|limits| recorded_worker(&summary.recording, limits));
+        let recorded = recorded.transpose()?.flatten();
+        for it in &mut measured {
+            it.is_as_recorded = recorded
+                .iter()
+                .any(|recorded| recorded.setup.is_same_as(&it.worker.setup));
+        }
+        let asked_for = measured.iter().find(|it| it.is_as_recorded);
+        let needs_run = asked_for.is_none()
+            && request.always_checks_itself
+            && summary.recording.peak_bytes.is_some();
+        let extra = match needs_run {
+            true => run(recorded.as_slice(), Timing::None)?,
+            false => Vec::new(),
+        };
+        let self_check = asked_for
+            .or(extra.first())
+            .and_then(|it| SelfCheck::new(summary, it));
+        let mut doubts = Doubts::new(source, summary, &measured);
+        match &self_check {
+            Some(check) => doubts.warnings.extend(check.warning.clone()),
+            None if request.always_checks_itself => {
+                doubts.explain_no_self_check(summary, recorded.is_some())
+            }
+            None => {}
+        }
+        Ok(Comparison {
+            source: source.clone(),
+            summary: summary.clone(),
+            measured,
+            self_check,
+            doubts,
+        })
+    }
+}
+
+/// Workers for the allocators that the user named, or else for those of the `defaults` that are
+/// installed. `missing` hears of each of the other defaults.
+pub(crate) fn workers(
+    named: &[Allocator],
+    defaults: &[&str],
+    limits: Limits,
+    missing: impl Fn(Error),
+) -> Result<Vec<Worker>, Error> {
+    if !named.is_empty() {
+        return named.iter().map(|it| Worker::new(it, limits)).collect();
+    }
+    let mut workers = Vec::new();
+    for allocator in defaults.iter().flat_map(|name| name.parse()) {
+        workers.extend(Worker::if_installed(&allocator, limits)?.map_err(&missing));
+    }
+    Ok(workers)
+}

@@ -1,0 +1,156 @@
+//! What may make a trace's measured figures differ from the live program's.
+
+use super::Measured;
+use crate::allocator::Family;
+use crate::steps::{Source, Summary};
+use crate::system::machine;
+use crate::system::units::{Count, counted};
+
+/// The formats of traces that may come from many threads, and do not say.
+const WITHOUT_THREADS: [&str; 3] = ["heaptrack", "mtrace", "valgrind"];
+/// A program that asks for usable sizes this often, or for one block in so many, may act on them.
+const NOTABLE_USABLE_SIZE_CALLS: u64 = 100;
+
+/// Each is a sentence.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Doubts {
+    /// What the trace does not show.
+    pub(crate) lacks: Vec<String>,
+    /// What is known to differ between the live run and the replay.
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Doubts {
+    pub(crate) fn new(source: &Source, summary: &Summary, measured: &[Measured]) -> Doubts {
+        let mut doubts = Doubts::default();
+        doubts.note_lacks(source.trace.format(), summary);
+        doubts.warn_of_recording(summary);
+        for it in measured {
+            doubts.warn_of_allocator(summary, it);
+        }
+        doubts
+    }
+
+    fn note_lacks(&mut self, format: &str, summary: &Summary) {
+        let recording = &summary.recording;
+        if WITHOUT_THREADS.contains(&format) {
+            self.lacks.push(format!(
+                "{format} does not tell threads apart, so what an allocator keeps for each is missing."
+            ));
+        }
+        if summary.lifetime[0] == summary.lifetime[1] {
+            let lack = "The trace has no clock, so nothing is purged after a delay, and the mean is over events.";
+            self.lacks.push(lack.to_owned());
+        }
+        let absent = [
+            (
+                !recording.has_touches,
+                "which pages were used (so every block counts whole)",
+            ),
+            (
+                recording.allocator.is_none(),
+                "the allocator and its settings",
+            ),
+            (
+                recording.peak_bytes.is_none(),
+                "the real memory (so there is no self-check)",
+            ),
+        ];
+        let absent: Vec<&str> = absent
+            .into_iter()
+            .filter(|it| it.0)
+            .map(|it| it.1)
+            .collect();
+        if !absent.is_empty() {
+            self.lacks.push(format!(
+                "The trace does not show {}.",
+                absent.join(", nor ")
+            ));
+        }
+    }
+
+    fn warn_of_recording(&mut self, summary: &Summary) {
+        let recording = &summary.recording;
+        let asked = recording.usable_size_calls;
+        if asked >= NOTABLE_USABLE_SIZE_CALLS
+            || asked * NOTABLE_USABLE_SIZE_CALLS > summary.calls.allocs
+        {
+            self.warnings.push(format!(
+                "The program called malloc_usable_size {}. If it sizes its work by the answers, it \
+                 makes other calls on another allocator; record it on that one too.",
+                counted(asked, "time")
+            ));
+        }
+        if let Some(cores) = recording.cores.filter(|&cores| cores != machine::cores()) {
+            self.warnings.push(format!(
+                "The program had {}, and the replay has {}. Allocators choose their number of arenas \
+                 by that.",
+                counted(cores, "core"),
+                Count(machine::cores())
+            ));
+        }
+        if let Some((there, here)) = recording.huge_pages.as_ref().zip(machine::huge_pages())
+            && there.to_string() != here
+        {
+            self.warnings.push(format!(
+                "The program had transparent huge pages set to `{there}`, and the replay has `{here}`. \
+                 With a huge page, one write makes 2 MiB resident."
+            ));
+        }
+        if recording.lacks_history && !summary.processes[summary.chosen].forked {
+            self.warnings.push(
+                "The log starts with a heap that was there already, as a rotated log does. The history \
+                 that fragmented that heap is lost, so the replay may be too small."
+                    .to_owned(),
+            );
+        }
+    }
+
+    fn warn_of_allocator(&mut self, summary: &Summary, measured: &Measured) {
+        let name = measured.name();
+        if measured.outcome.has_threads_in_real_time {
+            self.warnings.push(format!(
+                "{name} has threads of its own that did not follow the log's time, so it may return \
+                 memory later than it would live. --pace shows how much."
+            ));
+        }
+        let recording = &summary.recording;
+        let symbol = recording
+            .settings
+            .iter()
+            .find(|(name, _)| name == "malloc_conf");
+        let family = measured
+            .worker
+            .setup
+            .identity()
+            .map(|identity| identity.family);
+        if let Some((_, options)) =
+            symbol.filter(|_| family == Some(Family::Jemalloc) && !measured.is_as_recorded)
+        {
+            self.warnings.push(format!(
+                "The program sets `{options}` for jemalloc itself, and {name} ran without that unless \
+                 its MALLOC_CONF has it."
+            ));
+        }
+    }
+
+    /// Says why there is no self-check, unless the lacks do.
+    pub(super) fn explain_no_self_check(&mut self, summary: &Summary, is_installed: bool) {
+        let recording = &summary.recording;
+        if let Some(allocator) = recording
+            .allocator
+            .as_ref()
+            .filter(|_| recording.peak_bytes.is_some())
+        {
+            let cause = if is_installed {
+                "failed in the replay"
+            } else {
+                "is not one that we find here"
+            };
+            self.warnings.push(format!(
+                "There is no self-check, as the recorded allocator ({}, {}) {cause}.",
+                allocator.name, allocator.path
+            ));
+        }
+    }
+}

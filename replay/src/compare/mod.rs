@@ -1,0 +1,98 @@
+//! Comparing allocators: runs in turns, the test of what is beyond the noise, and the verdict.
+
+mod comparison;
+mod doubts;
+mod noise;
+mod ranges;
+mod ranking;
+mod rounds;
+mod samples;
+mod self_check;
+#[cfg(test)]
+pub(crate) mod tests;
+mod verdict;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use self::comparison::{Comparison, Request, workers};
+pub(crate) use self::doubts::Doubts;
+pub(crate) use self::noise::{Difference, Margin, Paired};
+pub(crate) use self::ranges::RangeVerdict;
+pub(crate) use self::ranking::{Place, Ranking};
+pub(crate) use self::rounds::{Figure, Measured, Method, Purpose, Rounds};
+pub(crate) use self::samples::Samples;
+pub(crate) use self::self_check::SelfCheck;
+pub(crate) use self::verdict::Verdict;
+use crate::Error;
+
+/// Fewer timed runs than this cannot tell a difference from noise.
+const FEWEST_RUNS: usize = 5;
+const MOST_RUNS: usize = 41;
+/// More runs are made for half as long as the first ones took, and for at least this long.
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+/// Memory varies from run to run only on threads, and then this many runs are made for it.
+const THREADED_MEMORY_RUNS: usize = 3;
+
+/// How many timed runs to make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Timing {
+    None,
+    Runs(usize),
+    /// As many as the noise test needs, within a time limit.
+    UntilDecided,
+}
+
+/// Measures each allocator. `begin` hears whose run is next.
+fn measure(
+    mut rounds: Rounds<'_>,
+    timing: Timing,
+    begin: &(dyn Fn(&str) + Sync),
+) -> Result<Vec<Measured>, Error> {
+    let _phase = tracing::info_span!("measuring").entered();
+    let start = Instant::now();
+    match timing {
+        Timing::None => {
+            let varies = |it: &Measured| it.is_on_threads && !it.is_paced;
+            let varies: Vec<bool> = rounds.measured.iter().map(varies).collect();
+            for round in 0..THREADED_MEMORY_RUNS {
+                rounds.run(Purpose::Memory, |index| round == 0 || varies[index], begin)?;
+            }
+        }
+        Timing::Runs(count) => {
+            rounds.run(Purpose::Latency, |_| true, begin)?;
+            (0..count).try_for_each(|_| rounds.run(Purpose::Time, |_| true, begin))?;
+        }
+        Timing::UntilDecided => {
+            rounds.run(Purpose::Latency, |_| true, begin)?;
+            // One that is not ranked has nothing to decide.
+            let ranked = verdict::ranked(&rounds.measured);
+            for round in 0..FEWEST_RUNS {
+                rounds.run(
+                    Purpose::Time,
+                    |index| round < 2 || ranked.contains(&index),
+                    begin,
+                )?;
+            }
+            let deadline = Instant::now() + LEAST_PATIENCE.max(start.elapsed() / 2);
+            time_until_decided(&mut rounds, deadline, begin)?;
+        }
+    }
+    Ok(rounds.measured)
+}
+
+fn time_until_decided(
+    rounds: &mut Rounds<'_>,
+    deadline: Instant,
+    begin: &(dyn Fn(&str) + Sync),
+) -> Result<(), Error> {
+    for made in FEWEST_RUNS..MOST_RUNS {
+        let mut open = Verdict::new(&rounds.measured).unsettled();
+        // One that has sat a round out stays out, or its runs would not be beside the others'.
+        open.retain(|&index| rounds.measured[index].timed().count() == made);
+        if open.len() < 2 || Instant::now() > deadline {
+            break;
+        }
+        rounds.run(Purpose::Time, |index| open.contains(&index), begin)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Several recordings of one program: the range of each figure, and what the ranges bear out.
+
+use std::fmt;
+
+use super::verdict::write_deployment;
+use super::{Comparison, Figure, Measured, Verdict};
+
+/// Every recording was measured on the same allocators, which are named by their index.
+pub(crate) struct RangeVerdict<'a> {
+    recordings: &'a [Comparison],
+    verdicts: Vec<Verdict<'a>>,
+}
+
+impl<'a> RangeVerdict<'a> {
+    /// There is at least one recording.
+    pub(crate) fn new(recordings: &'a [Comparison]) -> RangeVerdict<'a> {
+        let verdicts = recordings
+            .iter()
+            .map(|it| Verdict::new(&it.measured))
+            .collect();
+        RangeVerdict {
+            recordings,
+            verdicts,
+        }
+    }
+
+    fn first(&self) -> &'a [Measured] {
+        &self.recordings[0].measured
+    }
+
+    /// The least and the most of an allocator's figure, if every recording has that.
+    pub(crate) fn range(&self, index: usize, figure: Figure) -> Option<[f64; 2]> {
+        let mut all = self.recordings.iter().map(|it| &it.measured[index]);
+        all.try_fold([f64::INFINITY, 0.0], |[low, high], it| {
+            let (samples, value) = (it.samples(figure), it.median(figure));
+            (it.is_whole() && !samples.values().is_empty())
+                .then(|| [low.min(value), value.max(high)])
+        })
+    }
+
+    /// Those that no other's whole range lies below, and those that lead on any recording.
+    pub(crate) fn leaders(&self, figure: Figure) -> Vec<usize> {
+        let ranked = (0..self.first().len())
+            .filter(|&index| self.verdicts.iter().all(|it| it.is_ranked(index)));
+        let ranges: Vec<(usize, [f64; 2])> = ranked
+            .filter_map(|index| Some((index, self.range(index, figure)?)))
+            .collect();
+        let lowest_top = ranges
+            .iter()
+            .map(|(_, [_, high])| *high)
+            .fold(f64::INFINITY, f64::min);
+        let leads = |&&(index, [low, _]): &&(usize, [f64; 2])| {
+            low <= lowest_top
+                || self
+                    .verdicts
+                    .iter()
+                    .any(|it| it.ranking(figure).leads(index))
+        };
+        let leaders = ranges.iter().filter(leads).map(|&(index, _)| index);
+        leaders.filter(|_| ranges.len() > 1).collect()
+    }
+
+    pub(crate) fn names(&self, figure: Figure) -> Vec<String> {
+        self.leaders(figure)
+            .into_iter()
+            .map(|index| self.first()[index].name())
+            .collect()
+    }
+
+    /// The malloc library that alone has the lowest range of the mean.
+    pub(crate) fn choice(&self) -> Option<&'a Measured> {
+        let leaders = self
+            .leaders(Figure::Mean)
+            .into_iter()
+            .map(|index| &self.first()[index]);
+        match leaders
+            .filter(|it| it.worker.allocator.is_malloc())
+            .collect::<Vec<_>>()[..]
+        {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for RangeVerdict<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Verdict over {} recordings:", self.recordings.len())?;
+        for (figure, words) in [
+            (Figure::Time, "time"),
+            (Figure::Peak, "peak RSS"),
+            (Figure::Mean, "mean RSS"),
+        ] {
+            match &self.names(figure)[..] {
+                [] => {}
+                [only] => write!(f, "\n  {words}: {only}, on every recording.")?,
+                [others @ .., last] => {
+                    let others = others.join(", ");
+                    write!(
+                        f,
+                        "\n  {words}: no winner, as the ranges do not tell {others} and {last} apart."
+                    )?;
+                }
+            }
+        }
+        self.choice()
+            .map_or(Ok(()), |choice| write_deployment(choice, f))
+    }
+}

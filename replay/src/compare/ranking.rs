@@ -1,0 +1,133 @@
+//! Which allocators are best by one figure, beyond the noise.
+
+use super::{Difference, Figure, Margin, Measured, Paired};
+
+/// With five runs each, all five ratios must agree.
+const RISK: f64 = 1.0 / 16.0;
+/// A candidate that may be this much worse than the best is never called a tie.
+const MUCH_WORSE: f64 = 1.1;
+
+impl Figure {
+    pub(crate) fn margin(self) -> Margin {
+        let (tolerance, least) = match self {
+            // Fresh processes differ by a few percent in time, and by a few cache misses however short.
+            Figure::Time => (0.03, 50e-6),
+            // Linux's counts are out by about this much.
+            Figure::Peak | Figure::Mean => (0.01, 256.0 * 1024.0),
+        };
+        Margin {
+            tolerance,
+            least,
+            risk: RISK,
+        }
+    }
+
+    pub(crate) fn pair(self, standard: &Measured, candidate: &Measured) -> Paired {
+        Paired::new(
+            &standard.samples(self),
+            &candidate.samples(self),
+            self.margin(),
+        )
+    }
+}
+
+/// How a candidate stands to the best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// The best itself, or as good as far as the runs can tell.
+    Leading,
+    /// It seems much worse, but the runs were too noisy to be sure.
+    Doubtful,
+    Behind,
+}
+
+/// Where one candidate came. The index is into the list of all candidates.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Placed {
+    pub(crate) index: usize,
+    pub(crate) place: Place,
+    /// Its figure over the best one's.
+    pub(crate) ratio: f64,
+    /// Whether more runs could hardly change its place.
+    pub(crate) is_settled: bool,
+}
+
+/// The best first. It is empty unless two candidates were ranked.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ranking(pub(crate) Vec<Placed>);
+
+impl Ranking {
+    pub(crate) fn new(all: &[Measured], ranked: &[usize], figure: Figure) -> Ranking {
+        let pair = |standard: usize, other: usize| figure.pair(&all[standard], &all[other]);
+        let better = |best, other| {
+            if pair(best, other).ratio < 1.0 {
+                other
+            } else {
+                best
+            }
+        };
+        let best = ranked.iter().copied().reduce(better);
+        let Some(best) = best.filter(|&best| ranked.len() > 1 && pair(best, best).runs > 0) else {
+            return Ranking::default();
+        };
+        let placed = |&index: &usize| {
+            let paired = pair(best, index);
+            let difference = paired.difference();
+            let is_much_worse = paired.ratio > MUCH_WORSE
+                && paired.candidate() - paired.standard > figure.margin().least;
+            Placed {
+                index,
+                place: match difference {
+                    Difference::Worse => Place::Behind,
+                    Difference::Undecided if is_much_worse => Place::Doubtful,
+                    _ => Place::Leading,
+                },
+                ratio: paired.ratio,
+                is_settled: difference != Difference::Undecided || paired.interval[1] <= MUCH_WORSE,
+            }
+        };
+        let mut places: Vec<Placed> = ranked.iter().map(placed).collect();
+        places.sort_by(|a, b| {
+            (a.index != best)
+                .cmp(&(b.index != best))
+                .then(a.ratio.total_cmp(&b.ratio))
+        });
+        Ranking(places)
+    }
+
+    pub(crate) fn best(&self) -> Option<usize> {
+        self.0.first().map(|placed| placed.index)
+    }
+
+    /// The best, and then those that tie with it.
+    pub(crate) fn leaders(&self) -> impl Iterator<Item = usize> + Clone {
+        let leading = self
+            .0
+            .iter()
+            .filter(|placed| placed.place == Place::Leading);
+        leading.map(|placed| placed.index)
+    }
+
+    pub(crate) fn leads(&self, index: usize) -> bool {
+        self.leaders().any(|leader| leader == index)
+    }
+
+    /// What a table shows beside a candidate's figure.
+    pub(crate) fn mark(&self, index: usize) -> &'static str {
+        let placed = self.0.iter().find(|placed| placed.index == index);
+        match placed.map(|placed| placed.place) {
+            Some(Place::Leading) if self.leaders().count() == 1 => "best",
+            Some(Place::Leading) => "tie",
+            Some(Place::Doubtful) => "?",
+            _ => "",
+        }
+    }
+
+    /// The candidates that need more runs: those not settled, and then the best as their standard.
+    pub(crate) fn unsettled(&self) -> Vec<usize> {
+        let open = self.0.iter().filter(|placed| !placed.is_settled);
+        let open: Vec<usize> = open.map(|placed| placed.index).collect();
+        let standard = self.best().filter(|_| !open.is_empty());
+        open.into_iter().chain(standard).collect()
+    }
+}

@@ -1,0 +1,223 @@
+//! Runs allocators in turns on one tape, each run in a fresh worker.
+
+use super::Samples;
+use crate::Error;
+use crate::engine::{MAX_THREADS, Outcome, Threads};
+use crate::measure::{self, Latency, Reading, Run};
+use crate::steps::Tape;
+use crate::system::parallel;
+use crate::system::resident::Resident;
+use crate::worker::Worker;
+
+/// What runs are judged by. Lower is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Figure {
+    Time,
+    Peak,
+    Mean,
+}
+
+impl Figure {
+    pub(crate) const ALL: [Figure; 3] = [Figure::Time, Figure::Peak, Figure::Mean];
+}
+
+/// How every run is made.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Method {
+    /// One thread, even where the allocator and the trace allow more.
+    pub(crate) is_serial: bool,
+    /// Memory is measured with the log's pauses kept in real time.
+    pub(crate) is_paced: bool,
+}
+
+/// What a round is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Memory and the latency of single calls.
+    Latency,
+    /// Memory alone, so the runs may be made side by side.
+    Memory,
+    /// Time, and memory too unless that is paced.
+    Time,
+}
+
+/// All the runs of one allocator on one trace. After a finding it gets no more.
+#[derive(Clone)]
+pub(crate) struct Measured {
+    pub(crate) worker: Worker,
+    pub(crate) is_on_threads: bool,
+    pub(crate) is_paced: bool,
+    /// Whether it is the allocator that the program ran on, with the same settings.
+    pub(crate) is_as_recorded: bool,
+    /// That of the latest run.
+    pub(crate) outcome: Outcome,
+    pub(crate) runs: Vec<(Purpose, Reading)>,
+}
+
+impl Measured {
+    /// As the user gave it.
+    pub(crate) fn name(&self) -> String {
+        self.worker.allocator.to_string()
+    }
+
+    /// Its name, with whatever it takes from the user's environment.
+    pub(crate) fn label(&self) -> String {
+        self.worker.setup.label()
+    }
+
+    /// Whether it does not run with the settings that its name gives.
+    pub(crate) fn has_ineffective_setting(&self) -> bool {
+        !self.worker.setup.ineffective().is_empty()
+    }
+
+    /// Whether no finding has cut its runs short.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.outcome.finding.is_none()
+    }
+
+    pub(crate) fn samples(&self, figure: Figure) -> Samples {
+        match figure {
+            Figure::Time => self.timed().map(|reading| reading.seconds).collect(),
+            Figure::Peak => self.memory(|reading| reading.memory.peak),
+            Figure::Mean => self.memory(|reading| reading.memory.mean),
+        }
+    }
+
+    pub(crate) fn median(&self, figure: Figure) -> f64 {
+        self.samples(figure).median()
+    }
+
+    pub(crate) fn timed(&self) -> impl Iterator<Item = &Reading> {
+        let timed = self.runs.iter().filter(|run| run.0 == Purpose::Time);
+        timed.map(|(_, reading)| reading)
+    }
+
+    /// A figure of each run whose memory counts.
+    pub(crate) fn memory(&self, figure: impl Fn(&Reading) -> u64) -> Samples {
+        let counts = |run: &&(Purpose, Reading)| !self.is_paced || run.0 != Purpose::Time;
+        let readings = self.runs.iter().filter(counts);
+        readings
+            .map(|(_, reading)| figure(reading) as f64)
+            .collect()
+    }
+
+    /// The median resident bytes in each part of the run.
+    pub(crate) fn curve(&self) -> Vec<u64> {
+        let at = |column| self.memory(|it| it.memory.curve.get(column).copied().unwrap_or(0));
+        (0..measure::COLUMNS)
+            .map(|column| at(column).median() as u64)
+            .collect()
+    }
+
+    pub(crate) fn latency(&self) -> Option<Latency> {
+        let run = self.runs.iter().find(|run| run.0 == Purpose::Latency);
+        run.map(|(_, reading)| reading.latency)
+    }
+}
+
+/// Makes one run. Tests put their own figures in its place.
+pub(crate) type Runner<'a> = dyn Fn(&Worker, Run) -> Result<Outcome<Reading>, Error> + Sync + 'a;
+
+pub(crate) struct Rounds<'a> {
+    pub(crate) measured: Vec<Measured>,
+    runner: Box<Runner<'a>>,
+    bare: Resident,
+    /// How many runs for memory alone may be made at once.
+    jobs: usize,
+    rounds: usize,
+}
+
+impl<'a> Rounds<'a> {
+    pub(crate) fn new(
+        tape: &'a Tape,
+        workers: &[Worker],
+        method: Method,
+    ) -> Result<Rounds<'a>, Error> {
+        let bare = workers.first().map(|like| measure::bare_worker(like, tape));
+        // An allocator may hold a few times the live bytes.
+        let room = workers.first().map_or(1, |worker| {
+            worker.limits.memory / tape.shape.peak_used_bytes.saturating_mul(8).max(1)
+        });
+        let on_threads = !method.is_serial && has_room_for_threads(tape);
+        let runner = Box::new(move |worker: &Worker, run| worker.run(tape, &run));
+        let mut rounds = Rounds::with_runner(runner, workers);
+        for measured in &mut rounds.measured {
+            measured.is_on_threads = on_threads && measured.worker.allocator.is_thread_safe();
+            measured.is_paced = method.is_paced;
+        }
+        rounds.bare = bare.transpose()?.unwrap_or_default();
+        rounds.jobs = parallel::default_jobs().min(room as usize);
+        Ok(rounds)
+    }
+
+    pub(crate) fn with_runner(runner: Box<Runner<'a>>, workers: &[Worker]) -> Rounds<'a> {
+        let unmeasured = |worker: &Worker| Measured {
+            worker: worker.clone(),
+            is_on_threads: false,
+            is_paced: false,
+            is_as_recorded: false,
+            outcome: Outcome::default(),
+            runs: Vec::new(),
+        };
+        Rounds {
+            measured: workers.iter().map(unmeasured).collect(),
+            runner,
+            bare: Resident::default(),
+            jobs: 1,
+            rounds: 0,
+        }
+    }
+
+    /// Runs each allocator that is `wanted`, by its index, once. `begin` hears whose run is next.
+    pub(crate) fn run(
+        &mut self,
+        purpose: Purpose,
+        wanted: impl Fn(usize) -> bool,
+        begin: &(dyn Fn(&str) + Sync),
+    ) -> Result<(), Error> {
+        let count = self.measured.len();
+        // Each takes its turn at going first.
+        let order = (0..count).map(|place| (self.rounds + place) % count);
+        let order = order.filter(|&index| wanted(index) && self.measured[index].is_whole());
+        let order: Vec<usize> = order.collect();
+        let jobs = if purpose == Purpose::Memory {
+            self.jobs
+        } else {
+            1
+        };
+        let outcomes = parallel::map(&order, jobs, |&index| {
+            let measured = &self.measured[index];
+            begin(&measured.name());
+            let run = Run {
+                bare: self.bare,
+                threads: if measured.is_on_threads {
+                    Threads::Together
+                } else {
+                    Threads::One
+                },
+                is_paced: measured.is_paced && purpose != Purpose::Time,
+                times_single_calls: purpose != Purpose::Time,
+            };
+            (self.runner)(&measured.worker, run)
+        });
+        for (index, outcome) in order.into_iter().zip(outcomes) {
+            let (outcome, reading) = outcome?.replace(());
+            let measured = &mut self.measured[index];
+            measured.outcome = outcome;
+            if measured.is_whole() {
+                measured.runs.push((purpose, reading));
+            }
+        }
+        self.rounds += 1;
+        Ok(())
+    }
+}
+
+fn has_room_for_threads(tape: &Tape) -> bool {
+    let at_once = tape.shape.most_threads_at_once;
+    if at_once >= MAX_THREADS {
+        let limit = MAX_THREADS - 1;
+        tracing::warn!("{at_once} threads at once is past the limit of {limit}: replaying on one");
+    }
+    tape.shape.threads > 1 && at_once < MAX_THREADS
+}

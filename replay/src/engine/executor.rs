@@ -1,0 +1,262 @@
+//! The executor: performs steps on an allocator, and never touches a block itself.
+//!
+//! On our pools it re-creates each arena and pool of the log. Any other allocator serves all the
+//! pools at once: limits do not apply to it, a destroyed pool's blocks are freed one by one, and
+//! where it cannot truncate, a truncation is a resize and a span is freed with its last part.
+
+use std::ptr::NonNull;
+
+use heapreplay_format::Address;
+use heapreplay_pools::{Error, FreeSupport, Heap};
+
+use super::arenas::OwnPools;
+use super::pointers::Pointers;
+use super::points::Point;
+use super::{Cursor, Fault, Finding, Performed, PoolFigures, Watcher};
+use crate::allocator::Backend;
+use crate::steps::{Block, Moment, Op, PoolId, Slot, Step};
+
+/// What the engine's allocators live in: one for each pool, or one for all.
+pub(super) type Heaps<'heap> = Vec<Box<dyn Heap + 'heap>>;
+
+pub(crate) struct Engine<'heap> {
+    pub(super) blocks: Pointers,
+    pub(super) points: Vec<Point>,
+    pub(super) heaps: Heaps<'heap>,
+    /// Turns a pool's id into its place in `heaps` without a branch.
+    pub(super) heap_mask: PoolId,
+    pub(super) own: Option<OwnPools>,
+    has_memory: bool,
+    is_malloc: bool,
+}
+
+impl<'heap> Engine<'heap> {
+    /// No arena of ours commits more than `budget`. Blocks that the trace never frees stay allocated.
+    pub(crate) fn new(backend: &Backend<'heap>, budget: u64) -> Engine<'heap> {
+        match backend {
+            Backend::Pools(choice) => Engine::on_pools(OwnPools::new(choice.clone(), budget, None)),
+            Backend::Single(single) => Engine {
+                blocks: Pointers::default(),
+                points: Vec::new(),
+                heaps: vec![(single.make)()],
+                heap_mask: 0,
+                own: None,
+                has_memory: single.has_memory,
+                is_malloc: single.is_malloc,
+            },
+        }
+    }
+
+    pub(super) fn on_pools(own: OwnPools) -> Engine<'heap> {
+        Engine {
+            blocks: Pointers::default(),
+            points: Vec::new(),
+            heaps: Vec::new(),
+            heap_mask: PoolId::MAX,
+            own: Some(own),
+            has_memory: true,
+            is_malloc: false,
+        }
+    }
+
+    /// Whether blocks may be read and written.
+    pub(crate) fn has_memory(&self) -> bool {
+        self.has_memory
+    }
+
+    /// Whether each pool of the log has an allocator to itself.
+    pub(crate) fn has_own_pools(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// Where a live block is.
+    #[inline]
+    pub(crate) fn pointer(&self, slot: Slot) -> NonNull<u8> {
+        self.blocks.get(slot)
+    }
+
+    /// The allocator that serves a pool.
+    #[inline]
+    pub(crate) fn heap(&self, pool: PoolId) -> &dyn Heap {
+        &*self.heaps[(pool & self.heap_mask) as usize]
+    }
+
+    /// The invariants of every allocator in use.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.heaps.iter().try_for_each(|heap| heap.check())
+    }
+
+    /// What the allocators hold from their source of memory now, if they know.
+    pub(crate) fn footprint(&self) -> Option<u64> {
+        match &self.own {
+            Some(own) => Some(own.held()),
+            None => self.heap(0).footprint().map(|bytes| bytes as u64),
+        }
+    }
+
+    /// The most that our pools have held together so far.
+    pub(crate) fn peak_footprint(&self) -> Option<u64> {
+        self.own.as_ref().map(|own| own.meter.peak())
+    }
+
+    /// The most that our pools held together, and each one's figures.
+    pub(crate) fn footprints(&self) -> (Option<u64>, Vec<PoolFigures>) {
+        let Some(own) = &self.own else {
+            return (None, Vec::new());
+        };
+        let (peak, pools) = own.meter.peaks();
+        (Some(peak), pools)
+    }
+
+    /// Performs steps on this thread, and shows each one's event on `cursor` meanwhile.
+    ///
+    /// # Safety
+    ///
+    /// They are the next steps of a consistent sequence, and all before them have succeeded.
+    #[inline]
+    pub(super) unsafe fn perform<'a>(
+        &mut self,
+        steps: impl IntoIterator<Item = &'a Step>,
+        cursor: &Cursor,
+        watcher: &mut impl Watcher,
+    ) -> Performed {
+        let performed = watcher.around(|watcher| {
+            for step in steps {
+                cursor.set(step.at.event);
+                watcher.before(step, self)?;
+                match &step.op {
+                    Op::Alloc { block, zeroed } => self.alloc(step.at, block, *zeroed)?,
+                    Op::Free(block) => self.free(block),
+                    Op::Realloc { old, block } => self.realloc(step.at, old, block)?,
+                    op => self.perform_rare(step.at, op)?,
+                }
+                watcher.after(step, self)?;
+            }
+            Ok(())
+        });
+        cursor.set(0);
+        performed
+    }
+
+    #[inline(never)]
+    fn perform_rare(&mut self, at: Moment, op: &Op) -> Performed {
+        match *op {
+            Op::Truncate {
+                ref block,
+                old_size,
+            } => self.truncate(at, block, old_size)?,
+            Op::Release(ref block) if self.own.is_none() => self.free(block),
+            Op::Reserve {
+                point,
+                address,
+                layout,
+            } => self.reserve(at, point, address, layout)?,
+            Op::Control(ref control) if self.is_malloc => control.apply(),
+            Op::Commit { point, ref block } => self.commit(point, block),
+            Op::Empty { point } | Op::PointDestroy { point } => self.empty(point),
+            Op::PointCreate { point, pool } => self.create_point(point, pool),
+            Op::Span { ref block, needed } => self.span(at, block, needed)?,
+            Op::FreePart {
+                ref block,
+                offset,
+                size,
+                last,
+            } => {
+                self.free_in_span(block, offset, size, last);
+            }
+            _ => {
+                if let Some(own) = &mut self.own {
+                    own.perform(at, op, &mut self.heaps)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn heap_mut(&mut self, pool: PoolId) -> &mut (dyn Heap + 'heap) {
+        &mut *self.heaps[(pool & self.heap_mask) as usize]
+    }
+
+    #[inline]
+    pub(super) fn alloc(&mut self, at: Moment, block: &Block, zeroed: bool) -> Performed {
+        let (heap, layout) = (self.heap_mut(block.pool), block.layout());
+        let result = if zeroed {
+            heap.alloc_zeroed(layout)
+        } else {
+            heap.alloc(layout)
+        };
+        let pointer =
+            result.map_err(|cause| failed(at, "allocating", block.address, block.size, cause))?;
+        self.blocks.set(block.slot, pointer);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn free(&mut self, block: &Block) {
+        let pointer = self.blocks.take(block.slot);
+        // SAFETY: steps are consistent, so the slot holds a live block of this pool and layout.
+        unsafe { self.heap_mut(block.pool).free(pointer, block.layout()) };
+    }
+
+    #[inline]
+    fn realloc(&mut self, at: Moment, old: &Block, block: &Block) -> Performed {
+        let (pointer, heap) = (self.pointer(block.slot), self.heap_mut(block.pool));
+        // SAFETY: as in `free`.
+        let result = unsafe { heap.realloc(pointer, old.layout(), block.layout()) };
+        let pointer =
+            result.map_err(|cause| failed(at, "resizing to", block.address, block.size, cause))?;
+        self.blocks.set(block.slot, pointer);
+        Ok(())
+    }
+
+    fn truncate(&mut self, at: Moment, block: &Block, old_size: u64) -> Performed {
+        let (pointer, heap) = (self.pointer(block.slot), self.heap_mut(block.pool));
+        if heap.free_support() != FreeSupport::Truncate {
+            return self.realloc(
+                at,
+                &Block {
+                    size: old_size,
+                    ..*block
+                },
+                block,
+            );
+        }
+        let rounded = |size: u64| (size as usize).next_multiple_of(heap.alignment().max(1));
+        let (kept, end) = (rounded(block.size), rounded(old_size));
+        if kept < end {
+            // SAFETY: `kept` is below the block's rounded size, so it is inside the block.
+            let tail = unsafe { pointer.add(kept) };
+            // SAFETY: the heap truncates, and the range is the aligned end of a live block.
+            unsafe { heap.free_part(tail, end - kept) };
+        }
+        Ok(())
+    }
+}
+
+/// Stores a value under a dense number, which is at most one past the last.
+#[inline]
+pub(super) fn put<T>(values: &mut Vec<T>, number: u32, value: T) {
+    match values.get_mut(number as usize) {
+        Some(place) => *place = value,
+        None => values.push(value),
+    }
+}
+
+#[cold]
+pub(super) fn failed(
+    at: Moment,
+    doing: &str,
+    block: Address,
+    size: u64,
+    cause: Error,
+) -> Box<Finding> {
+    let whose = if cause == Error::CommitLimit {
+        " (the log's, or else --memory-budget)"
+    } else {
+        ""
+    };
+    let message =
+        format_args!("{doing} {size} bytes worked in the recording and fails now: {cause}{whose}");
+    Finding::new(Fault::FailedCall, at, &[block], message)
+}

@@ -1,0 +1,208 @@
+//! The loop: it cuts the steps into runs, and has each run performed on the right thread.
+
+use std::cell::RefCell;
+
+use serde::{Deserialize, Serialize};
+
+use super::crew::{Crew, MAIN};
+use super::pointers::{self, Pointers};
+use super::time::Timekeeper;
+use super::window::Window;
+use super::{Clock, Engine, Outcome, Performed, Progress, Stop, Watcher};
+use crate::Error;
+use crate::allocator::Backend;
+use crate::steps::{Batches, Moment, Op, Shape, Step};
+
+/// Which threads make the calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Threads {
+    /// The calling thread makes them all, in the logged order.
+    #[default]
+    One,
+    /// Each logged thread has a real one, and they take turns in the logged order.
+    InTurn,
+    /// Each has a real one, and they run at once through a [`Window`] of the log at a time.
+    Together,
+}
+
+pub(crate) struct Replay<'heap> {
+    engine: Engine<'heap>,
+    progress: &'static Progress,
+    /// None on one thread.
+    crew: Option<Crew>,
+    /// Only where threads run together.
+    window: Option<Window<'heap>>,
+    time: Timekeeper,
+    /// The last step that was performed, or put into the window.
+    last: Moment,
+    /// Whether the engine is left as it is at the end.
+    is_supervised: bool,
+}
+
+impl<'heap> Replay<'heap> {
+    /// A replay in the caller's own process and thread, in real time.
+    pub(crate) fn here(engine: Engine<'heap>) -> Replay<'heap> {
+        Replay {
+            engine,
+            progress: Progress::unwatched(),
+            crew: None,
+            window: None,
+            time: Timekeeper::new(Clock::Real, &Shape::default()),
+            last: Moment::default(),
+            is_supervised: false,
+        }
+    }
+
+    /// A replay in a process of its own. It takes all its own memory now, so that none counts as
+    /// the allocator's. An allocator that is not thread-safe gets one thread.
+    pub(crate) fn supervised(
+        backend: &Backend<'heap>,
+        budget: u64,
+        shape: &Shape,
+        progress: &'static Progress,
+        threads: Threads,
+        clock: Clock,
+    ) -> Result<Replay<'heap>, Error> {
+        let mut engine = Engine::new(backend, budget);
+        engine.blocks = Pointers::Own(pointers::vacant(shape.slots));
+        let has_crew = threads != Threads::One && shape.threads > 1 && backend.is_thread_safe();
+        let crew = has_crew.then(|| Crew::new(shape, progress)).transpose()?;
+        let window = crew.as_ref().filter(|_| threads == Threads::Together);
+        let window = window.map(|crew| {
+            progress.blame_the_crashing_thread();
+            Window::new(backend, shape, crew.seats())
+        });
+        Ok(Replay {
+            engine,
+            progress,
+            crew,
+            window,
+            time: Timekeeper::new(clock, shape),
+            last: Moment::default(),
+            is_supervised: true,
+        })
+    }
+
+    /// Performs every step, or all up to the first finding. `steps` has not been started on.
+    pub(crate) fn run(
+        mut self,
+        steps: &mut impl Batches,
+        watcher: &mut impl Watcher,
+    ) -> Result<Outcome, Error> {
+        if self.is_supervised {
+            self.progress.exempt_present_memory();
+        }
+        watcher.start()?;
+        let stop = self.perform_all(steps, watcher).err();
+        let (peak_footprint, pools) = self.engine.footprints();
+        let has_threads_in_real_time = self.time.has_threads_in_real_time(self.crew.as_ref());
+        if self.is_supervised {
+            // A damaged allocator could crash as it is torn down, and so hide its first fault.
+            std::mem::forget(self);
+        }
+        let finding = match stop {
+            Some(Stop::Failed(error)) => return Err(error),
+            Some(Stop::Found(finding)) => Some(finding),
+            None => None,
+        };
+        Ok(Outcome {
+            finding,
+            peak_footprint,
+            pools,
+            has_threads_in_real_time,
+            seen: (),
+        })
+    }
+
+    fn perform_all(
+        &mut self,
+        steps: &mut impl Batches,
+        watcher: &mut impl Watcher,
+    ) -> Result<(), Stop> {
+        while let mut batch @ [_, ..] = steps.next_batch()? {
+            while let Some(first) = batch.first() {
+                self.prepare(first, watcher)?;
+                let length = self.run_length(batch, watcher.next_rest());
+                let done = self.perform(&batch[..length], watcher)?;
+                self.last = batch[done - 1].at;
+                batch = &batch[done..];
+            }
+        }
+        self.rest(self.last.event + 1, watcher)?;
+        let end = self.time.end();
+        (self.time).pass(end, self.crew.as_ref(), self.progress, watcher);
+        watcher.finish(&self.engine)
+    }
+
+    /// Does what must come before a run that starts with this step.
+    fn prepare(&mut self, step: &Step, watcher: &mut impl Watcher) -> Result<(), Stop> {
+        let is_later = step.at.micros >= self.time.next_tick();
+        let can_go_on = self.window.as_ref().is_some_and(|window| !window.is_full())
+            && !is_later
+            && step.at.event < watcher.next_rest()
+            && !matches!(step.op, Op::ThreadEnd);
+        if !can_go_on {
+            self.rest(step.at.event, watcher)?;
+        }
+        if is_later {
+            (self.time).pass(step.at.micros, self.crew.as_ref(), self.progress, watcher);
+        }
+        match (&step.op, &mut self.crew) {
+            (Op::ThreadStart, Some(crew)) => crew.start(step.at)?,
+            (Op::ThreadEnd, Some(crew)) => crew.end(step.at),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// How many of these steps can be performed without preparing again. The first always can.
+    #[inline]
+    fn run_length(&self, steps: &[Step], next_rest: u64) -> usize {
+        let (next_tick, has_crew) = (self.time.next_tick(), self.crew.is_some());
+        if (next_tick, next_rest, has_crew) == (u64::MAX, u64::MAX, false) {
+            return steps.len();
+        }
+        let in_turn = has_crew && self.window.is_none();
+        let ends_run = |step: &Step| {
+            step.at.micros >= next_tick
+                || step.at.event >= next_rest
+                || has_crew && matches!(step.op, Op::ThreadStart | Op::ThreadEnd)
+                || in_turn && step.at.thread != steps[0].at.thread
+        };
+        1 + steps[1..].iter().take_while(|step| !ends_run(step)).count()
+    }
+
+    /// Performs a run, or puts as much of it as fits into the window. Returns how many steps that is.
+    fn perform(&mut self, run: &[Step], watcher: &mut impl Watcher) -> Result<usize, Stop> {
+        let (engine, progress) = (&mut self.engine, self.progress);
+        // SAFETY: `Batches` promises consistent steps, and the loop stops at the first failure.
+        let mut perform = |seat| unsafe { engine.perform(run, progress.cursor(seat), watcher) };
+        match (&self.crew, &mut self.window) {
+            (Some(crew), Some(window)) => return Ok(window.fill(run, crew, &self.engine.blocks)),
+            (Some(crew), None) => {
+                let turn: RefCell<(_, Performed)> = RefCell::new((perform, Ok(())));
+                let work = |seat, _| {
+                    let (perform, performed) = &mut *turn.borrow_mut();
+                    *performed = perform(seat);
+                };
+                // SAFETY: only one thread is at work, the allocator is thread-safe, and the rest of
+                // the engine and of a watcher is plain data.
+                unsafe { crew.run([(crew.seat_of(run[0].at.thread), 0..0)], &work) };
+                turn.into_inner().1?;
+            }
+            (None, _) => perform(MAIN)?,
+        }
+        Ok(run.len())
+    }
+
+    /// Finishes all the steps so far, and tells the watcher.
+    fn rest(&mut self, next: u64, watcher: &mut impl Watcher) -> Result<(), Stop> {
+        if let (Some(crew), Some(window)) = (&self.crew, &mut self.window) {
+            let on_thread = watcher.on_each_thread();
+            // SAFETY: the window was filled with the steps in their order, and none has failed.
+            unsafe { window.flush(crew, self.progress, &self.engine.blocks, &on_thread) }?;
+        }
+        self.progress.reach(self.last.event);
+        watcher.rest(self.last, next)
+    }
+}

@@ -1,0 +1,79 @@
+//! What looks on during a replay, to measure it or to check it.
+
+use std::ops::Range;
+
+use super::{Engine, Finding};
+use crate::Error;
+use crate::steps::{Moment, Step};
+
+/// What came of some steps.
+pub(crate) type Performed = Result<(), Box<Finding>>;
+
+/// Why a replay ends early: a fault of the allocator's, or a failure of ours.
+pub(crate) enum Stop {
+    Found(Box<Finding>),
+    Failed(Error),
+}
+
+impl From<Box<Finding>> for Stop {
+    fn from(finding: Box<Finding>) -> Stop {
+        Stop::Found(finding)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Stop {
+        Stop::Failed(error)
+    }
+}
+
+/// Every method does nothing by default, and then costs nothing.
+pub(crate) trait Watcher {
+    /// The replay has taken all the memory that it needs for itself, and has made no call yet.
+    fn start(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Wraps a run of steps that one thread performs without a break.
+    #[inline]
+    fn around(&mut self, perform: impl FnOnce(&mut Self) -> Performed) -> Performed {
+        perform(self)
+    }
+
+    /// The blocks that the step frees or moves are still in place.
+    #[inline]
+    fn before(&mut self, _step: &Step, _engine: &Engine<'_>) -> Performed {
+        Ok(())
+    }
+
+    /// The step succeeded, and the engine knows where its block is.
+    #[inline]
+    fn after(&mut self, _step: &Step, _engine: &Engine<'_>) -> Performed {
+        Ok(())
+    }
+
+    /// Where threads run together, a copy of this gets the three calls above on each of them. It
+    /// sees only allocations, resizes, frees, touches and controls, with slots of their window's.
+    fn on_each_thread(&self) -> impl Watcher + Clone + Sync {}
+
+    /// The replay must [rest](Watcher::rest) before it performs this event or any later one.
+    fn next_rest(&self) -> u64 {
+        u64::MAX
+    }
+
+    /// Every step up to `last` is done, none from event `next` on has begun, and no thread is in a
+    /// call. It also happens unasked, at least every few thousand steps.
+    fn rest(&mut self, _last: Moment, _next: u64) -> Result<(), Stop> {
+        Ok(())
+    }
+
+    /// These microseconds of the log are about to pass, with the heap as it is now.
+    fn time_passes(&mut self, _micros: Range<u64>) {}
+
+    /// Every step is done and the log's time has run out. Its remaining threads are still there.
+    fn finish(&mut self, _engine: &Engine<'_>) -> Result<(), Stop> {
+        Ok(())
+    }
+}
+
+impl Watcher for () {}

@@ -1,0 +1,244 @@
+//! A window: the next few calls of the log, which their threads make at once.
+//!
+//! The calls are sorted into rounds, so that a free comes a round after its allocation on another
+//! thread, and nothing waits within a round. A *lane* is one thread's calls in one round. No thread
+//! starts on a window until all have finished the last, which keeps the heap close to the logged one.
+//!
+//! The log gives a freed block's slot to the next new one, perhaps on another thread. So that this
+//! does not make one wait for the other, each block gets a slot of the window's own, called a cell.
+
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::crew::{Crew, MAIN, Seat};
+use super::pointers::{self, Pointers};
+use super::{Engine, Finding, Performed, Progress, Watcher};
+use crate::allocator::Backend;
+use crate::steps::{Block, Op, Shape, Slot, Step};
+use crate::system::locked;
+use crate::system::resident::resident_vec;
+
+/// The most calls in a window.
+const CAPACITY: usize = 4096;
+/// Each cell has a cache line to itself, as neighbours may belong to different threads.
+const CELL_SPACING: usize = 8;
+/// A window ends once it has allocated and freed this part of the peak of the live bytes...
+const SLACK_PARTS: u64 = 64;
+/// ...and this much, so that a small heap does not make threads take turns at every call.
+const LEAST_SLACK_BYTES: u64 = 256 << 10;
+
+/// When and where a step is performed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    round: u16,
+    seat: Seat,
+    index: u16,
+}
+
+pub(super) struct Window<'heap> {
+    /// In the logged order, with cells for slots.
+    steps: Vec<Step>,
+    /// One for each step, in the same order until the window is flushed.
+    turns: Vec<Turn>,
+    /// For each step: its block's slot in the log, and its cell.
+    homes: Vec<Option<(Slot, Slot)>>,
+    cells: &'static [AtomicPtr<u8>],
+    /// By slot: one more than the index of the last step in the window that used its block, or 0.
+    latest: Vec<u16>,
+    /// By seat: the round of its last step.
+    rounds: Vec<u16>,
+    /// By seat. They all call the one allocator.
+    engines: Vec<Mutex<Engine<'heap>>>,
+    /// What its calls allocate and free. Any order of them keeps the live bytes this near the log's.
+    traffic: u64,
+    slack_bytes: u64,
+}
+
+fn zeros(count: usize) -> Vec<u16> {
+    let mut values = resident_vec(count);
+    values.resize(count, 0);
+    values
+}
+
+impl<'heap> Window<'heap> {
+    pub(super) fn new(backend: &Backend<'heap>, shape: &Shape, seats: usize) -> Window<'heap> {
+        let cells = &*pointers::vacant(CAPACITY * CELL_SPACING).leak();
+        let engine = |_| {
+            let mut engine = Engine::new(backend, u64::MAX);
+            engine.blocks = Pointers::Shared(cells);
+            Mutex::new(engine)
+        };
+        Window {
+            steps: resident_vec(CAPACITY),
+            turns: resident_vec(CAPACITY),
+            homes: resident_vec(CAPACITY),
+            cells,
+            latest: zeros(shape.slots),
+            rounds: zeros(seats),
+            engines: (0..seats).map(engine).collect(),
+            traffic: 0,
+            slack_bytes: (shape.peak_used_bytes / SLACK_PARTS).max(LEAST_SLACK_BYTES),
+        }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.steps.len() == CAPACITY || self.traffic > self.slack_bytes
+    }
+
+    /// Takes steps until it is full, and returns how many. `blocks` has those of earlier windows.
+    pub(super) fn fill(&mut self, steps: &[Step], crew: &Crew, blocks: &Pointers) -> usize {
+        for (index, step) in steps.iter().enumerate() {
+            if self.is_full() {
+                return index;
+            }
+            self.add(step, crew.seat_of(step.at.thread), blocks);
+        }
+        steps.len()
+    }
+
+    #[inline]
+    fn add(&mut self, step: &Step, mut seat: Seat, blocks: &Pointers) {
+        let Some(mut op) = as_call(&step.op) else {
+            return;
+        };
+        self.traffic += traffic(&op);
+        let (index, ends_block) = (self.steps.len(), op.died().is_some());
+        let (is_touch, mut round, mut home) = (matches!(op, Op::Touch { .. }), 0, None);
+        if let Some(block) = block_of(&mut op) {
+            let slot = block.slot as usize;
+            let earlier = self.latest[slot].checked_sub(1).map(usize::from);
+            self.latest[slot] = if ends_block { 0 } else { index as u16 + 1 };
+            let turn = earlier.map(|earlier| self.turns[earlier]);
+            // The log does not say who touched a block, so it is done where that needs no waiting.
+            if is_touch {
+                seat = turn.map_or(MAIN, |turn| turn.seat);
+            }
+            round = turn.map_or(0, |turn| turn.round + u16::from(turn.seat != seat));
+            let cell = match earlier.and_then(|earlier| self.homes[earlier]) {
+                Some((_, cell)) => cell,
+                None => {
+                    let pointer = blocks.slots()[slot].load(Relaxed);
+                    self.cells[index * CELL_SPACING].store(pointer, Relaxed);
+                    (index * CELL_SPACING) as Slot
+                }
+            };
+            home = Some((std::mem::replace(&mut block.slot, cell), cell));
+        }
+        let last_round = &mut self.rounds[usize::from(seat)];
+        *last_round = round.max(*last_round);
+        self.turns.push(Turn {
+            round: *last_round,
+            seat,
+            index: index as u16,
+        });
+        self.homes.push(home);
+        self.steps.push(Step { at: step.at, op });
+    }
+
+    /// Makes every call, notes in `blocks` where the blocks are now, and opens the next window.
+    ///
+    /// # Safety
+    ///
+    /// It was filled with the next steps of a consistent sequence, and all before them succeeded.
+    pub(super) unsafe fn flush(
+        &mut self,
+        crew: &Crew,
+        progress: &Progress,
+        blocks: &Pointers,
+        watcher: &(impl Watcher + Clone + Sync),
+    ) -> Performed {
+        self.turns.sort_unstable();
+        let earliest: Mutex<Option<Box<Finding>>> = Mutex::new(None);
+        let perform_lane = |seat: Seat, lane: Range<usize>| {
+            let steps = self.turns[lane].iter();
+            let steps = steps.map(|turn| &self.steps[usize::from(turn.index)]);
+            steps.clone().for_each(|step| self.fetch(step));
+            let mut engine = locked(self.engines[usize::from(seat)].lock());
+            // SAFETY: all the steps that these depend on were in this lane or in earlier rounds.
+            let performed =
+                unsafe { engine.perform(steps, progress.cursor(seat), &mut watcher.clone()) };
+            if let Err(finding) = performed {
+                let mut earliest = locked(earliest.lock());
+                *earliest = earliest
+                    .take()
+                    .into_iter()
+                    .chain([finding])
+                    .min_by_key(|it| it.at.event);
+            }
+        };
+        let mut end = 0;
+        for round in self.turns.chunk_by(|a, b| a.round == b.round) {
+            let lanes = round.chunk_by(|a, b| a.seat == b.seat).map(|lane| {
+                end += lane.len();
+                (lane[0].seat, end - lane.len()..end)
+            });
+            // SAFETY: the allocator is thread-safe, and the lanes of a round share no block.
+            unsafe { crew.run(lanes, &perform_lane) };
+            locked(earliest.lock()).take().map_or(Ok(()), Err)?;
+        }
+        for (slot, cell) in self.homes.drain(..).flatten() {
+            blocks.slots()[slot as usize].store(self.cells[cell as usize].load(Relaxed), Relaxed);
+            self.latest[slot as usize] = 0;
+        }
+        for turn in self.turns.drain(..) {
+            self.rounds[usize::from(turn.seat)] = 0;
+        }
+        self.steps.clear();
+        self.traffic = 0;
+        Ok(())
+    }
+
+    /// Brings a step and its cell into this processor's cache, which is no part of an allocator's time.
+    #[inline]
+    fn fetch(&self, step: &Step) {
+        if let Some(block) = step.op.born().or(step.op.died()) {
+            let cell = &self.cells[block.slot as usize];
+            cell.store(cell.load(Relaxed), Relaxed);
+        }
+        std::hint::black_box(step.at.event);
+    }
+}
+
+/// The call of malloc's kind that stands for a step, if any does.
+#[inline]
+fn as_call(op: &Op) -> Option<Op> {
+    Some(match *op {
+        Op::Alloc { .. } | Op::Realloc { .. } | Op::Touch { .. } | Op::Control(_) => op.clone(),
+        Op::Commit { block, .. } | Op::Span { block, .. } => Op::Alloc {
+            block,
+            zeroed: false,
+        },
+        Op::Truncate { block, old_size } => Op::Realloc {
+            old: Block {
+                size: old_size,
+                ..block
+            },
+            block,
+        },
+        _ => Op::Free(*op.died()?),
+    })
+}
+
+#[inline]
+fn block_of(call: &mut Op) -> Option<&mut Block> {
+    match call {
+        Op::Alloc { block, .. }
+        | Op::Free(block)
+        | Op::Realloc { block, .. }
+        | Op::Touch { block, .. } => Some(block),
+        _ => None,
+    }
+}
+
+/// The most by which a call changes the bytes in use.
+#[inline]
+fn traffic(call: &Op) -> u64 {
+    match call {
+        Op::Alloc { block, .. } | Op::Free(block) => block.size,
+        Op::Realloc { old, block } => old.size.abs_diff(block.size),
+        Op::Touch { size, .. } => *size,
+        _ => 0,
+    }
+}

@@ -1,0 +1,183 @@
+//! An allocator's resident memory over a run: its peak, its mean and its course.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::engine::{Fault, Finding, Performed, Progress, Stop};
+use crate::steps::{Moment, Shape, Step};
+use crate::system::resident::{Gauge, Resident};
+use crate::worker::{Task, over_budget};
+
+/// How many equal parts of the run the curve has.
+pub(crate) const COLUMNS: usize = 240;
+/// A trace with no clock has its memory read at so many evenly spaced events.
+const READINGS: u64 = 4 * COLUMNS as u64;
+/// Between single calls, the budget is checked after so many new bytes have been written.
+const BYTES_BETWEEN_CHECKS: u64 = 1 << 20;
+/// About as fast as a processor clears pages.
+const BYTES_PER_NANOSECOND: u64 = 8;
+
+/// Resident bytes that are due to the allocator.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Memory {
+    pub(crate) peak: u64,
+    /// Over the log's time, or over its events if it has no clock.
+    pub(crate) mean: u64,
+    pub(crate) last: u64,
+    /// The part of `last` that is not anonymous memory: mostly the library's own code.
+    pub(crate) code: u64,
+    /// The most in each of [`COLUMNS`] parts of the run, on the same scale as the mean.
+    pub(crate) curve: Vec<u64>,
+}
+
+pub(super) struct MemoryMeter {
+    shape: Shape,
+    budget: u64,
+    progress: &'static Progress,
+    /// What the library cost before its first call.
+    library: Resident,
+    gauge: Gauge,
+    checks_budget_closely: bool,
+    unchecked_bytes: u64,
+    /// Until the live bytes have peaked, the event after that.
+    after_peak: u64,
+    /// The microseconds or events of the whole run, and how far the readings have covered them.
+    span: Range<u64>,
+    reached: u64,
+    /// The sum of each reading times its microseconds or events.
+    weighted_sum: u128,
+    last_step: Moment,
+    figures: Memory,
+}
+
+impl MemoryMeter {
+    pub(super) fn new(
+        task: &Task<'_, '_>,
+        library: Resident,
+        checks_budget_closely: bool,
+    ) -> Result<MemoryMeter, Error> {
+        let shape = task.tape.shape;
+        let span = match shape.has_clock() {
+            true => shape.lifetime[0]..shape.lifetime[1],
+            false => shape.events[0]..shape.events[1] + 1,
+        };
+        Ok(MemoryMeter {
+            shape,
+            budget: task.memory_budget,
+            progress: task.progress,
+            library,
+            gauge: Gauge::new(library)?,
+            checks_budget_closely,
+            unchecked_bytes: 0,
+            after_peak: shape.peak_event + 1,
+            reached: span.start,
+            span,
+            weighted_sum: 0,
+            last_step: Moment::default(),
+            figures: Memory {
+                curve: vec![0; COLUMNS],
+                ..Memory::default()
+            },
+        })
+    }
+
+    /// To be called once the harness has all the memory that it will use.
+    pub(super) fn start(&mut self) -> Result<(), Error> {
+        self.gauge = Gauge::new(self.library)?;
+        self.progress.exempt(self.gauge.harness_bytes());
+        Ok(())
+    }
+
+    /// Checks the budget, if the call that took `time` or those before it may have used much.
+    #[inline]
+    pub(super) fn after_call(&mut self, step: &Step, time: Duration) -> Performed {
+        if !self.checks_budget_closely {
+            return Ok(());
+        }
+        let written = step.op.written();
+        let written = written.map_or(0, |(_, bytes)| bytes.end.saturating_sub(bytes.start));
+        // A call may take more than it was asked for, but hardly more than it had time to fill.
+        self.unchecked_bytes += written + time.as_nanos() as u64 * BYTES_PER_NANOSECOND;
+        if self.unchecked_bytes < BYTES_BETWEEN_CHECKS {
+            return Ok(());
+        }
+        self.unchecked_bytes = 0;
+        self.check_budget(self.gauge.quick(), step.at)
+    }
+
+    pub(super) fn next_rest(&self) -> u64 {
+        self.after_peak.min(self.next_reading())
+    }
+
+    /// Where there is no clock, the event before which memory is read next.
+    fn next_reading(&self) -> u64 {
+        match self.shape.has_clock() {
+            true => u64::MAX,
+            false => self.reached + (self.span.end - self.span.start).div_ceil(READINGS),
+        }
+    }
+
+    pub(super) fn rest(&mut self, last: Moment, next: u64) -> Result<(), Stop> {
+        self.last_step = last;
+        if next >= self.after_peak {
+            // Linux's own peak is from counters that lag, so the likeliest one is counted exactly.
+            (self.figures.peak, self.after_peak) = (self.gauge.exact()?.total, u64::MAX);
+        }
+        if next >= self.next_reading() {
+            self.hold(self.reached..next);
+        }
+        if self.checks_budget_closely {
+            self.check_budget(self.gauge.quick(), last)?;
+        }
+        Ok(())
+    }
+
+    /// Counts the memory as it is now for these microseconds or events.
+    pub(super) fn hold(&mut self, part: Range<u64>) {
+        let (bytes, end) = (self.gauge.quick(), part.end.min(self.span.end));
+        if part.start < end {
+            self.weighted_sum += u128::from(bytes) * u128::from(end - part.start);
+            let columns = self.column(part.start)..=self.column(end - 1);
+            for most in &mut self.figures.curve[columns] {
+                *most = bytes.max(*most);
+            }
+            self.reached = end;
+        }
+    }
+
+    fn column(&self, place: u64) -> usize {
+        let scaled = u128::from(place - self.span.start) * COLUMNS as u128;
+        (scaled / u128::from(self.span.end - self.span.start)) as usize
+    }
+
+    pub(super) fn finish(&mut self) -> Result<(), Stop> {
+        self.hold(self.reached..self.span.end);
+        let (last, figures) = (self.gauge.exact()?, &mut self.figures);
+        figures.last = last.total;
+        figures.code = last.total.saturating_sub(last.anonymous);
+        let seen = figures.curve.iter().chain([&figures.peak, &last.total]);
+        figures.peak = seen.copied().fold(self.gauge.peak()?, u64::max);
+        figures.mean = (self.weighted_sum / u128::from(self.span.end - self.span.start)) as u64;
+        Ok(self.check_budget(self.figures.peak, self.last_step)?)
+    }
+
+    pub(super) fn figures(self) -> Memory {
+        self.figures
+    }
+
+    fn check_budget(&self, bytes: u64, at: Moment) -> Performed {
+        if bytes <= self.budget {
+            return Ok(());
+        }
+        let cause = over_budget(bytes, self.budget);
+        Err(Finding::new(
+            Fault::MemoryBudget,
+            at,
+            &[],
+            format_args!("the allocator {cause}"),
+        ))
+    }
+}

@@ -1,0 +1,121 @@
+//! What a log says of the live run: its allocator, its machine and what it really used.
+
+use heapreplay_format::{Event, Text};
+
+/// How many settings of the allocator are kept.
+const MAX_SETTINGS: usize = 100;
+/// When there are this many samples of resident memory, neighbours are merged.
+const MAX_SAMPLES: usize = 8192;
+
+/// The allocator that the program ran on.
+#[derive(Clone, Debug)]
+pub(crate) struct RecordedAllocator {
+    pub(crate) name: Text,
+    pub(crate) version: Text,
+    pub(crate) path: Text,
+}
+
+/// The circumstances of the chosen process. Older logs and other tools' traces have none of them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Recording {
+    pub(crate) allocator: Option<RecordedAllocator>,
+    /// That allocator's settings, by name.
+    pub(crate) settings: Vec<(String, String)>,
+    pub(crate) cores: Option<u64>,
+    pub(crate) huge_pages: Option<Text>,
+    /// Whether the log shows which pages of large blocks were used.
+    pub(crate) has_touches: bool,
+    /// Whether it starts with blocks whose earlier neighbours it does not show.
+    pub(crate) lacks_history: bool,
+    /// Whether the program had libstdc++ loaded for its own use.
+    pub(crate) has_cpp_library: bool,
+    pub(crate) cpu_micros: Option<u64>,
+    pub(crate) usable_size_calls: u64,
+    /// The most that the heap really had resident.
+    pub(crate) peak_bytes: Option<u64>,
+    /// The heap's resident bytes from each logged time on. A long recording's are thinned out.
+    pub(crate) resident: Vec<(u64, u64)>,
+    /// The latest sample, and the sum of bytes times microseconds before it.
+    latest: (u64, u64),
+    byte_micros: u128,
+}
+
+impl Recording {
+    pub(super) fn note(&mut self, event: &Event, micros: u64) {
+        match event {
+            Event::Allocator {
+                name,
+                version,
+                path,
+            } => {
+                let [name, version, path] = [name, version, path].map(Text::clone);
+                self.allocator = Some(RecordedAllocator {
+                    name,
+                    version,
+                    path,
+                });
+            }
+            Event::AllocatorSetting { name, value } => {
+                let name = name.to_string();
+                self.settings.retain(|(other, _)| *other != name);
+                if self.settings.len() < MAX_SETTINGS {
+                    self.settings.push((name, value.to_string()));
+                }
+            }
+            Event::Machine { cores, huge_pages } => {
+                self.cores = Some(*cores).filter(|&cores| cores > 0);
+                self.huge_pages = Some(huge_pages.clone()).filter(|it| !it.as_bytes().is_empty());
+            }
+            Event::ModuleLoad { path, .. } => {
+                // With stacks every module is logged, even one that only the allocator needs.
+                self.has_cpp_library |= path.as_bytes() == b"libstdc++.so.6";
+            }
+            Event::Resident { heap, .. } => self.sample(micros.max(self.latest.0), *heap),
+            Event::Usage {
+                peak_heap,
+                cpu_micros,
+                usable_size_calls,
+            } => {
+                self.reach(*peak_heap);
+                self.cpu_micros = Some(*cpu_micros).filter(|&micros| micros > 0);
+                self.usable_size_calls = *usable_size_calls;
+            }
+            _ => {}
+        }
+    }
+
+    /// The mean of the heap's resident bytes between the process's first and last logged times.
+    pub(crate) fn mean_bytes(&self, [start, end]: [u64; 2]) -> Option<u64> {
+        let span = end.checked_sub(start).filter(|&span| span > 0)?;
+        let mean = self.byte_micros_at(end) / u128::from(span);
+        (!self.resident.is_empty()).then_some(mean as u64)
+    }
+
+    fn byte_micros_at(&self, micros: u64) -> u128 {
+        let (since, bytes) = self.latest;
+        let more = u128::from(micros.saturating_sub(since)) * u128::from(bytes);
+        self.byte_micros.saturating_add(more)
+    }
+
+    fn reach(&mut self, bytes: u64) {
+        self.peak_bytes = self.peak_bytes.max(Some(bytes).filter(|&bytes| bytes > 0));
+    }
+
+    fn sample(&mut self, micros: u64, bytes: u64) {
+        self.reach(bytes);
+        (self.byte_micros, self.latest) = (self.byte_micros_at(micros), (micros, bytes));
+        if self.resident.len() >= MAX_SAMPLES {
+            let spacing = (micros - self.resident[0].0) / (MAX_SAMPLES as u64 / 4) + 1;
+            let close = self
+                .resident
+                .chunk_by(|a, b| a.0 / spacing == b.0 / spacing);
+            // The last of each group stays as it is, since it may hold for a long time.
+            let merged = close.flat_map(|group| {
+                let most = group.iter().map(|&(_, bytes)| bytes).max();
+                [(group[0].0, most.unwrap_or(0)), group[group.len() - 1]]
+            });
+            self.resident = merged.collect();
+        }
+        self.resident.push((micros, bytes));
+    }
+}

@@ -1,0 +1,67 @@
+//! Large blocks whose use the log shows page by page. What is never touched takes no memory.
+
+use hashbrown::HashMap;
+use heapreplay_format::Address;
+
+use super::summary::Discard;
+use super::translator::{Translated, Translator};
+use super::{Block, Op, Slot};
+
+pub(super) struct Touches {
+    /// New blocks of the malloc heap are sparse from this size up.
+    pub(super) least_size: u64,
+    /// The bytes touched so far of each live sparse block.
+    touched: HashMap<Slot, u64>,
+    /// The rest of the bytes of those blocks.
+    pub(super) untouched_bytes: u64,
+}
+
+impl Touches {
+    pub(super) fn new() -> Touches {
+        Touches {
+            least_size: u64::MAX,
+            touched: HashMap::new(),
+            untouched_bytes: 0,
+        }
+    }
+
+    /// Counts a sparse block that is new, or that has been resized and keeps what it had touched.
+    #[cold]
+    pub(super) fn enter(&mut self, block: &Block) {
+        let touched = self.touched.entry(block.slot).or_default();
+        *touched = block.size.min(*touched);
+        self.untouched_bytes += block.size - *touched;
+    }
+
+    /// Takes out a sparse block. If it `stays`, [`Touches::enter`] follows with its new size.
+    #[cold]
+    pub(super) fn leave(&mut self, block: &Block, stays: bool) {
+        let touched = match stays {
+            true => self.touched.get(&block.slot).copied(),
+            false => self.touched.remove(&block.slot),
+        };
+        self.untouched_bytes -= block.size - touched.unwrap_or(block.size);
+    }
+}
+
+impl Translator {
+    pub(super) fn touch(&mut self, address: Address, offset: u64, size: u64) -> Translated {
+        let heap = self.malloc_heap.map(|pool| &mut self.pools.entries[pool]);
+        let block = heap.and_then(|heap| heap.blocks.get(address, &self.blocks));
+        let Some(block) = block.filter(|block| block.sparse && offset < block.size) else {
+            return self.discard(Discard::Detail);
+        };
+        let size = size.min(block.size - offset);
+        let touched = self.touches.touched.entry(block.slot).or_default();
+        let fresh = size.min(block.size - *touched);
+        *touched += fresh;
+        self.touches.untouched_bytes -= fresh;
+        self.reach(&block)?;
+        self.emit(Op::Touch {
+            block,
+            offset,
+            size,
+        });
+        Ok(())
+    }
+}
