@@ -1,5 +1,6 @@
 //! End-to-end tests of the `replay` binary.
 
+mod apart;
 mod check;
 mod corpora;
 mod docs;

@@ -69,6 +69,7 @@ impl TimeoutArgs {
         Limits {
             timeout: self.timeout,
             memory: source.memory_budget,
+            deadline: None,
         }
     }
 }

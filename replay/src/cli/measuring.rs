@@ -133,6 +133,7 @@ pub(super) fn json(comparison: &Comparison, measured: &Measured) -> Result<Value
         "page_faults": median(measured.memory(|it| it.page_faults)),
         "library": measured.worker.library,
         "setup": setup,
+        "apart": measured.worker.apart.functions,
         "mode": if measured.is_on_threads { "threads" } else { "serial" },
         "touching": if summary.recording.has_touches { "as_recorded" } else { "every_page" },
         "paced": measured.is_paced,
@@ -190,7 +191,15 @@ pub(super) fn method(summary: &Summary, all: &[Measured]) -> String {
         true => "; memory at the logged pace",
         false => "",
     };
-    format!("Medians of {runs}, touching {pages}{pace}.")
+    let apart = all.iter().take(1).flat_map(|it| &it.worker.apart.functions);
+    let apart: String = apart
+        .map(|it| {
+            format!(
+                "\nThe blocks made under {it} have a pool of their own, which the figures include."
+            )
+        })
+        .collect();
+    format!("Medians of {runs}, touching {pages}{pace}.{apart}")
 }
 
 /// What `run` says of a measured allocator, a sentence each.

@@ -1,5 +1,6 @@
 //! The `replay` command. It is not part of the library's interface.
 
+mod apart;
 mod check;
 mod compare;
 mod convert;

@@ -5,6 +5,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::Status;
+use super::apart::ApartArgs;
 use super::figures::{self, ROWS_SHOWN};
 use super::input::{BudgetArgs, TraceArgs};
 use super::measuring::{self, MeasureArgs};
@@ -17,7 +18,7 @@ use crate::engine::{
     Engine, ExtentSurvey, Fault, Outcome, PlacementCheck, Placements, Replay, Threads,
 };
 use crate::measure::Stopwatch;
-use crate::steps::{Source, Steps, Summary, Translation};
+use crate::steps::{Source, Steps, Summary};
 use crate::system::units::{Bytes, Count, Seconds, counted};
 use crate::verify::history::{self, Explained};
 use crate::verify::{Subject, verify};
@@ -43,11 +44,13 @@ pub(super) struct Args {
     #[arg(long)]
     verify: bool,
     /// Grant the extents that the log shows, and compare every address with the logged one
-    #[arg(long, conflicts_with_all = ["rss", "runs", "pace"])]
+    #[arg(long, conflicts_with_all = ["rss", "runs", "pace", "apart"])]
     check_placement: bool,
     /// Measure resident memory and latency on a pool or null too, as is done on malloc libraries
     #[arg(long)]
     rss: bool,
+    #[command(flatten)]
+    apart: ApartArgs,
     #[command(flatten)]
     measuring: MeasureArgs,
     #[command(flatten)]
@@ -107,7 +110,8 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
 /// Verification is a replay of its own, so that it is in none of the figures.
 fn perform(args: &Args, source: &Source) -> Result<Printed, Error> {
     let (allocator, limits) = (&args.allocator, args.measuring.timeout.limits(source));
-    let is_measured = allocator.is_malloc() || args.rss || args.measuring.needs_worker();
+    let is_measured =
+        allocator.is_malloc() || args.rss || args.measuring.needs_worker() || args.apart.is_given();
     let classes = args
         .check_placement
         .then(|| allocator.classes().ok_or(Misuse::PlacementOffPools));
@@ -125,7 +129,7 @@ fn perform(args: &Args, source: &Source) -> Result<Printed, Error> {
         .then(|| Subject::in_worker(allocator, limits))
         .transpose()?;
     let mut check = classes.map(|classes| (classes, ExtentSurvey::default()));
-    let translation = Translation::showing(source, |steps| {
+    let (translation, apart) = args.apart.translate(source, |steps| {
         check.iter_mut().for_each(|(_, it)| it.add(steps))
     })?;
     let whole = || Ok(translation.summary.clone());
@@ -144,7 +148,8 @@ fn perform(args: &Args, source: &Source) -> Result<Printed, Error> {
     } else if is_measured {
         let workers = [subject
             .and_then(Subject::into_worker)
-            .map_or_else(|| Worker::new(allocator, limits), Ok)?];
+            .map_or_else(|| Worker::new(allocator, limits), Ok)?
+            .setting_apart(&apart)];
         let comparison = measuring::measure(
             &translation,
             args.measuring.request(&workers, Timing::Runs(1)),

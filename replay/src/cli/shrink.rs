@@ -1,7 +1,6 @@
 //! `replay shrink`.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
@@ -13,11 +12,9 @@ use super::{Status, figures, terminal};
 use crate::Error;
 use crate::allocator::Allocator;
 use crate::scenario::shrink::{self, Monitor, Phase, Waste};
-use crate::system::output;
 use crate::system::units::counted;
+use crate::system::{interrupt, output};
 use crate::verify::Subject;
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Reduce a trace to a small one on which an allocator fails in the same way
 #[derive(clap::Args)]
@@ -116,13 +113,7 @@ struct SearchProgress {
 
 impl SearchProgress {
     fn new(bar: ProgressBar, time: Duration) -> SearchProgress {
-        extern "C" fn note(_: libc::c_int) {
-            INTERRUPTED.store(true, Ordering::Relaxed);
-        }
-        for signal in [libc::SIGINT, libc::SIGTERM] {
-            // SAFETY: the handler has the right type, and is async-signal-safe.
-            unsafe { libc::signal(signal, note as *const () as libc::sighandler_t) };
-        }
+        interrupt::catch();
         SearchProgress {
             bar,
             start: Instant::now(),
@@ -137,6 +128,6 @@ impl Monitor for SearchProgress {
             "{} left; shrinking {phase}",
             counted(events as u64, "event")
         ));
-        !INTERRUPTED.load(Ordering::Relaxed) && self.start.elapsed() < self.time
+        !interrupt::is_requested() && self.start.elapsed() < self.time
     }
 }

@@ -45,9 +45,8 @@ impl Comparison {
         let recorded = limits.map(|limits| recorded_worker(&summary.recording, limits));
         let recorded = recorded.transpose()?.flatten();
         for it in &mut measured {
-            it.is_as_recorded = recorded
-                .iter()
-                .any(|recorded| recorded.setup.is_same_as(&it.worker.setup));
+            let is_same = |recorded: &Worker| recorded.setup.is_same_as(&it.worker.setup);
+            it.is_as_recorded = recorded.iter().any(is_same) && it.worker.apart.stacks.is_empty();
         }
         let asked_for = measured.iter().find(|it| it.is_as_recorded);
         let needs_run = asked_for.is_none()

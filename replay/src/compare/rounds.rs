@@ -122,8 +122,9 @@ pub(crate) struct Rounds<'a> {
     pub(crate) measured: Vec<Measured>,
     runner: Box<Runner<'a>>,
     bare: Resident,
+    method: Method,
     /// How many runs for memory alone may be made at once.
-    jobs: usize,
+    pub(crate) jobs: usize,
     rounds: usize,
 }
 
@@ -140,35 +141,60 @@ impl<'a> Rounds<'a> {
         });
         let on_threads = !method.is_serial && has_room_for_threads(tape);
         let runner = Box::new(move |worker: &Worker, run| worker.run(tape, &run));
-        let mut rounds = Rounds::with_runner(runner, workers);
-        for measured in &mut rounds.measured {
-            measured.is_on_threads = on_threads && measured.worker.allocator.is_thread_safe();
-            measured.is_paced = method.is_paced;
-        }
+        let mut rounds = Rounds::with_runner(runner, &[]);
+        rounds.method = Method {
+            is_serial: !on_threads,
+            ..method
+        };
+        workers.iter().for_each(|worker| rounds.add(worker));
         rounds.bare = bare.transpose()?.unwrap_or_default();
         rounds.jobs = parallel::default_jobs().min(room as usize);
         Ok(rounds)
     }
 
     pub(crate) fn with_runner(runner: Box<Runner<'a>>, workers: &[Worker]) -> Rounds<'a> {
-        let unmeasured = |worker: &Worker| Measured {
+        let mut rounds = Rounds {
+            measured: Vec::new(),
+            runner,
+            bare: Resident::default(),
+            method: Method {
+                is_serial: true,
+                is_paced: false,
+            },
+            jobs: 1,
+            rounds: 0,
+        };
+        workers.iter().for_each(|worker| rounds.add(worker));
+        rounds
+    }
+
+    /// Adds an allocator, which has had no run yet.
+    pub(crate) fn add(&mut self, worker: &Worker) {
+        self.measured.push(Measured {
             worker: worker.clone(),
-            is_on_threads: false,
-            is_paced: false,
+            is_on_threads: !self.method.is_serial && worker.allocator.is_thread_safe(),
+            is_paced: self.method.is_paced,
             is_as_recorded: false,
             outcome: Outcome::default(),
             runs: Vec::new(),
-        };
+        });
+    }
+
+    /// Has `make` make each run. It is given the runner that would have made it.
+    #[allow(dead_code)]
+    pub(crate) fn through(
+        self,
+        make: impl Fn(&Runner<'a>, &Worker, Run) -> Result<Outcome<Reading>, Error> + Sync + 'a,
+    ) -> Rounds<'a> {
+        let inner = self.runner;
         Rounds {
-            measured: workers.iter().map(unmeasured).collect(),
-            runner,
-            bare: Resident::default(),
-            jobs: 1,
-            rounds: 0,
+            runner: Box::new(move |worker, run| make(&*inner, worker, run)),
+            ..self
         }
     }
 
     /// Runs each allocator that is `wanted`, by its index, once. `begin` hears whose run is next.
+    /// If one run gives an error, the others are still kept.
     pub(crate) fn run(
         &mut self,
         purpose: Purpose,
@@ -200,8 +226,15 @@ impl<'a> Rounds<'a> {
             };
             (self.runner)(&measured.worker, run)
         });
+        let mut result = Ok(());
         for (index, outcome) in order.into_iter().zip(outcomes) {
-            let (outcome, reading) = outcome?.replace(());
+            let (outcome, reading) = match outcome {
+                Ok(outcome) => outcome.replace(()),
+                Err(error) => {
+                    result = result.and(Err(error));
+                    continue;
+                }
+            };
             let measured = &mut self.measured[index];
             measured.outcome = outcome;
             if measured.is_whole() {
@@ -209,7 +242,7 @@ impl<'a> Rounds<'a> {
             }
         }
         self.rounds += 1;
-        Ok(())
+        result
     }
 }
 

@@ -17,6 +17,7 @@ pub(crate) fn rounds<'a>(given: &'a [Given<'a>]) -> Rounds<'a> {
     let limits = Limits {
         timeout: Duration::MAX,
         memory: u64::MAX,
+        deadline: None,
     };
     let worker = |(name, ..): &Given<'_>| Worker::plain(&name.parse().unwrap(), limits);
     let made = Mutex::new(HashMap::<&str, usize>::new());

@@ -5,10 +5,12 @@
 //! where it cannot truncate, a truncation is a resize and a span is freed with its last part.
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use heapreplay_format::Address;
 use heapreplay_pools::{Error, FreeSupport, Heap};
 
+use super::apart::ApartPools;
 use super::arenas::OwnPools;
 use super::pointers::Pointers;
 use super::points::Point;
@@ -26,6 +28,7 @@ pub(crate) struct Engine<'heap> {
     /// Turns a pool's id into its place in `heaps` without a branch.
     pub(super) heap_mask: PoolId,
     pub(super) own: Option<OwnPools>,
+    pub(super) apart: Option<Arc<ApartPools>>,
     has_memory: bool,
     is_malloc: bool,
 }
@@ -41,6 +44,7 @@ impl<'heap> Engine<'heap> {
                 heaps: vec![(single.make)()],
                 heap_mask: 0,
                 own: None,
+                apart: None,
                 has_memory: single.has_memory,
                 is_malloc: single.is_malloc,
             },
@@ -54,6 +58,7 @@ impl<'heap> Engine<'heap> {
             heaps: Vec::new(),
             heap_mask: PoolId::MAX,
             own: Some(own),
+            apart: None,
             has_memory: true,
             is_malloc: false,
         }
@@ -125,6 +130,7 @@ impl<'heap> Engine<'heap> {
                 cursor.set(step.at.event);
                 watcher.before(step, self)?;
                 match &step.op {
+                    op if self.is_apart(op) => self.perform_apart(step)?,
                     Op::Alloc { block, zeroed } => self.alloc(step.at, block, *zeroed)?,
                     Op::Free(block) => self.free(block),
                     Op::Realloc { old, block } => self.realloc(step.at, old, block)?,

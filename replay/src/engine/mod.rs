@@ -3,6 +3,7 @@
 //! A [`Replay`] runs the loop. It gives the steps to an [`Engine`], which makes the calls, while a
 //! [`Watcher`] measures or checks them. What comes of it is an [`Outcome`].
 
+mod apart;
 mod arenas;
 mod crew;
 mod executor;
@@ -19,6 +20,7 @@ mod time;
 mod watcher;
 mod window;
 
+pub(crate) use self::apart::Apart;
 pub(crate) use self::executor::Engine;
 use self::executor::{Heaps, failed, put};
 pub(crate) use self::finding::{Fault, Finding};

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use serde::{Deserialize, Serialize};
 
+use super::apart::{Apart, ApartPools};
 use super::crew::{Crew, MAIN};
 use super::pointers::{self, Pointers};
 use super::time::Timekeeper;
@@ -81,6 +82,17 @@ impl<'heap> Replay<'heap> {
             last: Moment::default(),
             is_supervised: true,
         })
+    }
+
+    /// Gives some blocks pools of their own.
+    pub(crate) fn setting_apart(mut self, apart: &Apart) -> Result<Replay<'heap>, Error> {
+        if !apart.stacks.is_empty() {
+            self.engine.apart = Some(ApartPools::new(apart, &self.engine)?);
+            for engine in self.window.iter_mut().flat_map(Window::engines) {
+                engine.apart = self.engine.apart.clone();
+            }
+        }
+        Ok(self)
     }
 
     /// Performs every step, or all up to the first finding. `steps` has not been started on.

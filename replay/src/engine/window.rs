@@ -83,6 +83,11 @@ impl<'heap> Window<'heap> {
         }
     }
 
+    /// Each thread's engine.
+    pub(super) fn engines(&mut self) -> impl Iterator<Item = &mut Engine<'heap>> {
+        self.engines.iter_mut().map(|it| locked(it.get_mut()))
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.steps.len() == CAPACITY || self.traffic > self.slack_bytes
     }

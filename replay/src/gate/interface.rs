@@ -53,6 +53,7 @@ impl<'a> Gate<'a> {
         let limits = Limits {
             timeout: DEFAULT_TIMEOUT,
             memory: machine::memory(),
+            deadline: None,
         };
         Gate {
             subject: Subject::in_this_program(name, backend, limits),

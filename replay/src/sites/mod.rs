@@ -7,6 +7,7 @@
 mod debug_files;
 mod family;
 mod frame;
+mod functions;
 mod names;
 mod plumbing;
 pub(crate) mod profile;
@@ -16,6 +17,7 @@ mod tally;
 
 pub(crate) use family::Family;
 pub(crate) use frame::{Frame, LONGEST_PATH, Module, Place};
+pub(crate) use functions::Functions;
 pub(crate) use names::{NO_STACK, Names, SITE_DEPTH, Site};
 pub(crate) use stacks::Stacks;
 pub(crate) use tally::{SHORT_LIFE, Tally, Totals};

@@ -11,7 +11,7 @@ use super::board::Board;
 use super::{Job, Limits, Task, supervise};
 use crate::Error;
 use crate::allocator::Backend;
-use crate::engine::{Clock, Outcome};
+use crate::engine::{Apart, Clock, Outcome};
 use crate::steps::Tape;
 use crate::system::child::depend_on;
 
@@ -45,6 +45,7 @@ pub(crate) fn run_forked<J: Job>(
     let board: &'static Board = Box::leak(Box::new(board));
     board.progress().exempt_present_memory();
     let task = Task {
+        apart: &Apart::default(),
         backend,
         memory_budget: limits.memory,
         tape,

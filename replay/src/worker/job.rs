@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::allocator::Backend;
-use crate::engine::{Clock, Outcome, Progress, Replay, Threads, Watcher};
+use crate::engine::{Apart, Clock, Outcome, Progress, Replay, Threads, Watcher};
 use crate::steps::{Shape, Tape};
 
 /// The first argument of a worker whose own data must stay out of malloc.
@@ -28,6 +28,7 @@ pub(crate) trait Job: Serialize + DeserializeOwned {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request {
     pub(super) allocator: String,
+    pub(super) apart: Apart,
     pub(super) memory_budget: u64,
     pub(super) tape: (RawFd, Shape),
     pub(super) job_name: String,
@@ -37,6 +38,7 @@ pub(super) struct Request {
 /// What a job has to work with.
 pub(crate) struct Task<'a, 'heap> {
     pub(crate) backend: &'a Backend<'heap>,
+    pub(crate) apart: &'a Apart,
     pub(crate) memory_budget: u64,
     pub(crate) tape: &'a Tape,
     pub(crate) progress: &'static Progress,
@@ -55,6 +57,7 @@ impl Task<'_, '_> {
         let (shape, budget) = (&self.tape.shape, self.memory_budget);
         let mut player = self.tape.play();
         Replay::supervised(self.backend, budget, shape, self.progress, threads, clock)?
+            .setting_apart(self.apart)?
             .run(&mut player, watcher)
     }
 }

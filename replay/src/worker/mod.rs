@@ -16,6 +16,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
@@ -30,7 +31,7 @@ pub(crate) use self::supervise::{Limits, over_budget};
 use crate::Error;
 use crate::allocator::library::{Known, Preload};
 use crate::allocator::{Allocator, Setup};
-use crate::engine::Outcome;
+use crate::engine::{Apart, Outcome};
 use crate::steps::Tape;
 use crate::system::child::depend_on;
 use crate::system::wire;
@@ -48,6 +49,8 @@ pub(crate) struct Worker {
     pub(crate) allocator: Allocator,
     pub(crate) setup: Setup,
     pub(crate) limits: Limits,
+    /// The blocks that do not go to the allocator. Its stacks are those of one trace.
+    pub(crate) apart: Arc<Apart>,
     /// The file that a preloaded library was found in.
     pub(crate) library: Option<String>,
     preload: Option<Preload>,
@@ -97,6 +100,7 @@ impl Worker {
             allocator: allocator.clone(),
             setup: Setup::new(allocator, None, None),
             limits,
+            apart: Arc::default(),
             library: None,
             preload: None,
             quiet: false,
@@ -142,6 +146,24 @@ impl Worker {
         Worker::plain(&Allocator::system(), self.limits)
     }
 
+    /// A worker on the same library or pool class, which `allocator` gives other settings.
+    #[allow(dead_code)]
+    pub(crate) fn with_settings(&self, allocator: Allocator) -> Worker {
+        Worker {
+            setup: Setup::new(&allocator, self.setup.identity(), self.library.as_deref()),
+            allocator,
+            ..self.clone()
+        }
+    }
+
+    /// The same worker, with pools of their own for some blocks.
+    pub(crate) fn setting_apart(&self, apart: &Apart) -> Worker {
+        Worker {
+            apart: Arc::new(apart.clone()),
+            ..self.clone()
+        }
+    }
+
     /// Discards whatever the allocator prints.
     pub(crate) fn quiet(self) -> Worker {
         Worker {
@@ -155,6 +177,7 @@ impl Worker {
         let _phase = tracing::info_span!("worker", job = J::NAME, on = %self.allocator).entered();
         let request = wire::encode(&Request {
             allocator: self.allocator.name_in_worker().to_owned(),
+            apart: Apart::clone(&self.apart),
             memory_budget: self.limits.memory,
             tape: (tape.file().as_raw_fd(), tape.shape),
             job_name: J::NAME.to_owned(),

@@ -16,7 +16,7 @@ use crate::steps::{Moment, Tape};
 use crate::system::child::{Child, Ending};
 use crate::system::resident::Counter;
 use crate::system::units::{Bytes, Seconds};
-use crate::system::wire;
+use crate::system::{interrupt, wire};
 
 /// How often the supervisor looks.
 const TICK: Duration = Duration::from_millis(10);
@@ -31,7 +31,14 @@ pub(crate) struct Limits {
     pub(crate) timeout: Duration,
     /// Resident bytes, over what it had when it began to replay.
     pub(crate) memory: u64,
+    /// In a search: when the process is [`Stopped`], unless Ctrl-C comes first.
+    pub(crate) deadline: Option<Instant>,
 }
+
+/// A run was not finished, through no fault of the allocator's.
+#[derive(Debug, thiserror::Error)]
+#[error("stopped before the first replay had ended")]
+pub(crate) struct Stopped;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum WorkerError {
@@ -105,6 +112,9 @@ fn watch(
             .map_err(Error::io("waiting for a worker"))?
         {
             return Ok(Ok(status));
+        }
+        if (limits.deadline).is_some_and(|it| it < start || interrupt::is_requested()) {
+            return Err(Stopped.into());
         }
         let resident = counter.as_ref().map_or(0, Counter::bytes);
         let charged = progress.charged(resident);

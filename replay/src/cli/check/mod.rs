@@ -134,6 +134,7 @@ fn check(args: &Args, members: &[corpus::Member]) -> Result<Account, Error> {
     let limits = Limits {
         timeout: args.timeout.timeout,
         memory: args.budget.bytes(),
+        deadline: None,
     };
     let subject = Subject::in_worker(&args.allocator, limits)?;
     let against = args.against.as_ref().map(|standard| {

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use super::apart::ApartArgs;
 use super::input::{BudgetArgs, TraceArgs};
 use super::measuring::{self, MeasureArgs};
 use super::{Status, figures, terminal};
 use crate::Error;
 use crate::allocator::{Allocator, LIBRARIES};
 use crate::compare::{self, Comparison, Figure, Measured, RangeVerdict, Request, Timing, Verdict};
-use crate::verify::history;
 use crate::worker::{Limits, Worker};
 
 /// Compared by default, after the malloc libraries.
@@ -38,6 +38,8 @@ pub(super) struct Args {
     #[arg(long, conflicts_with = "runs")]
     memory_only: bool,
     #[command(flatten)]
+    apart: ApartArgs,
+    #[command(flatten)]
     measuring: MeasureArgs,
     #[command(flatten)]
     budget: BudgetArgs,
@@ -59,14 +61,15 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     } else {
         Timing::UntilDecided
     };
-    let request = Request {
-        always_checks_itself: true,
-        ..args.measuring.request(&workers, timing)
-    };
     let comparisons = sources.iter().map(|source| {
         let spinner = terminal::spinner().with_message("translating");
-        let translation = history::translate(source)?;
+        let (translation, apart) = args.apart.translate(source, |_| ())?;
         drop(spinner);
+        let workers: Vec<Worker> = workers.iter().map(|it| it.setting_apart(&apart)).collect();
+        let request = Request {
+            always_checks_itself: true,
+            ..args.measuring.request(&workers, timing)
+        };
         measuring::measure(&translation, request)
     });
     let comparisons = comparisons.collect::<Result<Vec<_>, Error>>()?;

@@ -1,0 +1,167 @@
+//! Finds the stacks that pass through a function which the user names.
+
+use std::collections::BTreeSet;
+
+use hashbrown::HashMap;
+
+use super::{Frame, Names, Tally};
+use crate::engine::Apart;
+use crate::system::units::shortened;
+
+/// How many near names an error lists, and how much of each.
+const NAMES_OFFERED: usize = 5;
+const NAME_WIDTH: usize = 100;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NoFunction {
+    #[error("{0} has no call stacks; record with `replay record --stacks`")]
+    NoStacks(String),
+    #[error("no block in {trace} is made under `{function}`; the nearest names are {nearest}")]
+    Unmatched {
+        trace: String,
+        function: String,
+        nearest: String,
+    },
+}
+
+/// The functions in the stacks of a trace's blocks.
+pub(crate) struct Functions<'a> {
+    trace: &'a str,
+    tally: &'a Tally,
+    names: Names,
+}
+
+impl<'a> Functions<'a> {
+    pub(crate) fn new(trace: &'a str, tally: &'a Tally) -> Result<Functions<'a>, NoFunction> {
+        let names = tally.names();
+        Ok(Functions {
+            trace,
+            tally,
+            names: names.ok_or_else(|| NoFunction::NoStacks(trace.to_owned()))?,
+        })
+    }
+
+    /// Gives each function a pool. A stack that passes through several belongs to the innermost.
+    pub(crate) fn apart(&self, functions: &[String]) -> Result<Apart, NoFunction> {
+        let functions: Vec<String> = functions.iter().map(|it| it.trim().to_owned()).collect();
+        let (mut is_found, mut stacks) = (vec![false; functions.len()], Vec::new());
+        // A frame is in many stacks, and its name is compared once.
+        let mut matches = HashMap::<*const Frame, Option<usize>>::new();
+        for (stack, _) in self.tally.by_stack() {
+            let outermost_first = self.frames(stack).into_iter().rev();
+            let indexes = outermost_first.filter_map(|frame| {
+                *matches.entry(frame).or_insert_with(|| {
+                    let named = (0..functions.len()).filter(|&it| is_named(frame, &functions[it]));
+                    named.inspect(|&index| is_found[index] = true).min()
+                })
+            });
+            stacks.extend(indexes.fold(None, |_, index| Some((stack, index))));
+        }
+        match functions.iter().zip(is_found).find(|(_, found)| !found) {
+            Some((function, _)) => Err(self.unmatched(function)),
+            None => Ok(Apart { functions, stacks }),
+        }
+    }
+
+    fn frames(&self, stack: u32) -> Vec<&Frame> {
+        self.names.frames(self.tally.stacks().places(stack))
+    }
+
+    fn unmatched(&self, function: &str) -> NoFunction {
+        let frames = self.tally.by_stack().flat_map(|it| self.frames(it.0));
+        let names: BTreeSet<String> = frames.map(Frame::name).collect();
+        let names: BTreeSet<String> = names.iter().map(|name| bare(name)).collect();
+        let wanted = shortened(bare(function).to_lowercase(), NAME_WIDTH);
+        let likeness = |name: &str| {
+            let name = name.to_lowercase();
+            let last = name.rsplit("::").next().unwrap_or_default();
+            let [whole, last] =
+                [&name, last].map(|it| strsim::normalized_damerau_levenshtein(&wanted, it));
+            whole.max(last) + f64::from(name.contains(&wanted))
+        };
+        let names = names.into_iter().map(|name| shortened(name, NAME_WIDTH));
+        let mut nearest: Vec<(f64, String)> = names.map(|name| (likeness(&name), name)).collect();
+        nearest.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let nearest = nearest.iter().take(NAMES_OFFERED);
+        let nearest: Vec<String> = nearest.map(|(_, name)| format!("`{name}`")).collect();
+        NoFunction::Unmatched {
+            trace: self.trace.to_owned(),
+            function: function.to_owned(),
+            nearest: nearest.join(", "),
+        }
+    }
+}
+
+/// A frame may be named as any of our commands prints it, or by the end of its function's path.
+fn is_named(frame: &Frame, given: &str) -> bool {
+    let name = frame.name();
+    let given_path = given.strip_suffix("()").unwrap_or(given);
+    let path = bare(&name);
+    let scope = path.strip_suffix(given_path).filter(|_| !given.is_empty());
+    scope.is_some_and(|scope| scope.is_empty() || scope.ends_with("::"))
+        || name == given
+        || frame.to_string() == given
+}
+
+/// A function's path, without its return type, its type arguments, its parameters, or the suffix of
+/// a copy that the compiler made. A place in a module with no names stays as it is.
+fn bare(name: &str) -> String {
+    if name.contains("+0x") {
+        return name.to_owned();
+    }
+    let name = name.replace("(anonymous namespace)::", "");
+    // Rust writes a trait's method as `<Type as Trait>::method`.
+    let name = match name.strip_prefix('<').zip(name.rsplit_once(">::")) {
+        Some((rest, (_, method))) => {
+            let owner = rest.split(['<', '>', ' ']).next().unwrap_or_default();
+            format!("{owner}::{method}")
+        }
+        None => name,
+    };
+    let (mut path, mut depth) = (String::new(), 0_usize);
+    for character in name.chars() {
+        match character {
+            '<' => depth += 1,
+            '>' => depth = depth.saturating_sub(1),
+            _ if depth > 0 => {}
+            '(' | '.' | '[' => break,
+            ' ' if !path.ends_with("operator") => path.clear(),
+            _ => path.push(character),
+        }
+    }
+    path
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sites::Place;
+
+    #[test]
+    fn a_function_is_named_with_or_without_its_scope_and_its_types() {
+        for (function, given, expected) in [
+            ("cache_entry", "cache_entry", true),
+            ("cache_entry", "cache_entry()", true),
+            ("cache_entry", "cache_entry (app.c:19)", true),
+            ("cache_entry", "cache_entry (app.c:20)", false),
+            ("cache_entry", "entry", false),
+            ("cache_entry", "", false),
+            ("cache_entry.constprop.0", "cache_entry", true),
+            ("db::Cache::add(char const*) const", "Cache::add", true),
+            ("db::Cache::add(char const*) const", "ache::add", false),
+            ("(anonymous namespace)::add(int)", "add", true),
+            ("std::vector<int> db::load<int>(int)", "db::load", true),
+            ("app::Cache<K,V>::insert", "Cache::insert", true),
+            ("<app::Tree<T> as core::Clone>::clone", "Tree::clone", true),
+        ] {
+            let (module, offset) = (None, 1);
+            let frame = Frame {
+                function: Some(function.to_owned()),
+                file: Some("src/app.c".to_owned()),
+                line: Some(19),
+                ..Frame::unnamed(Place { module, offset })
+            };
+            assert_eq!(is_named(&frame, given), expected, "{function}: {given}");
+        }
+    }
+}
