@@ -11,6 +11,12 @@ use crate::ranges::{Found, Range, RangeSet};
 use crate::size::{block_size, round_up, try_round_up};
 use crate::{Arena, Class, Error, FreeSupport, Heap, Identity};
 
+/// A block that grows by small steps at the end of the pool moves at nearly every one, and the time
+/// for that is quadratic. Each byte of growth earns this many bytes of copying. Once the pool is so
+/// far in debt, a block that moves gets room after it to grow by an eighth.
+const COPYING_PER_BYTE_GROWN: usize = 16;
+const MOST_COPYING_DEBT: usize = 256 << 20;
+
 /// Blocks of any size, from coalesced free ranges in address order. It places as the MPS's does.
 pub(super) struct Mvff {
     free: RangeSet,
@@ -18,6 +24,8 @@ pub(super) struct Mvff {
     class: Class,
     /// Memory goes back to the arena once this much is free.
     free_limit: usize,
+    /// The bytes copied to make blocks larger, less what their growth has earned.
+    copying_debt: usize,
 }
 
 impl Mvff {
@@ -31,6 +39,7 @@ impl Mvff {
             lease,
             class,
             free_limit: 0,
+            copying_debt: 0,
         }
     }
 
@@ -146,6 +155,18 @@ unsafe impl Heap for Mvff {
                 .take(Range::at(self.lease.map.position(block) + had, needs - had))
             {
                 return Ok(block);
+            }
+            let earned = (needs - had).saturating_mul(COPYING_PER_BYTE_GROWN);
+            self.copying_debt = self.copying_debt.saturating_add(had).saturating_sub(earned);
+            let room = round_up(needs / 8, self.class.align);
+            if self.copying_debt > MOST_COPYING_DEBT
+                && let Ok(roomy) = Layout::from_size_align(needs + room, new.align())
+                // SAFETY: the caller's promise.
+                && let Ok(moved) = unsafe { move_block(self, block, old, roomy) }
+            {
+                // SAFETY: the room is the end of that block, and is whole units.
+                unsafe { self.free_part(moved.add(needs), room) };
+                return Ok(moved);
             }
         }
         // SAFETY: the caller's promise.

@@ -173,7 +173,8 @@ impl Slab {
             .pop(&mut self.runs)
             .expect("there is one");
         self.runs[index as usize].position = position;
-        self.table.insert(position, index);
+        let held = [&self.run_memory, &self.large].map(|it| it.lease().held().total());
+        self.table.insert(position, index, held[0] + held[1]);
         Ok(index)
     }
 

@@ -7,8 +7,10 @@ use crate::error::ensure;
 pub(super) const RUN_SIZE: usize = 32 << 10;
 pub(super) const ALIGN: usize = 16;
 const NO_RUN: u32 = u32::MAX;
-/// Cells below this are kept in an array. Only an extent source or a vast arena has higher ones.
-const DENSE_CELLS: usize = 1 << 21;
+/// The first cells are kept in an array: this many, and so many more for each run's worth of memory
+/// that the pool holds. A small pool in a large arena would otherwise pay for all of the arena.
+const LEAST_DENSE_CELLS: usize = 256;
+const DENSE_CELLS_PER_RUN: usize = 32;
 
 /// `RUN_SIZE` bytes, cut into blocks of one size.
 pub(super) struct Run {
@@ -162,8 +164,14 @@ pub(super) struct RunTable {
 
 impl RunTable {
     /// Adds a run. Any entry that this overwrites belonged to a run that is gone.
-    pub(super) fn insert(&mut self, position: usize, run: u32) {
+    pub(super) fn insert(&mut self, position: usize, run: u32, held_bytes: usize) {
         let (index, offset) = (position / RUN_SIZE, (position % RUN_SIZE) as u32);
+        if index < LEAST_DENSE_CELLS + held_bytes / RUN_SIZE * DENSE_CELLS_PER_RUN {
+            let sparse = &mut self.sparse;
+            let more = self.dense.len()..index + 2;
+            self.dense
+                .extend(more.map(|cell| sparse.remove(&cell).unwrap_or(EMPTY)));
+        }
         let first = self.cell_mut(index);
         (first.runs[1], first.boundary) = (run, offset);
         if offset != 0 {
@@ -189,12 +197,23 @@ impl RunTable {
     }
 
     fn cell_mut(&mut self, index: usize) -> &mut Cell {
-        if index >= DENSE_CELLS {
-            return self.sparse.entry(index).or_insert(EMPTY);
-        }
-        if index >= self.dense.len() {
-            self.dense.resize(index + 1, EMPTY);
-        }
-        &mut self.dense[index]
+        let sparse = &mut self.sparse;
+        (self.dense.get_mut(index)).unwrap_or_else(|| sparse.entry(index).or_insert(EMPTY))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_grows_with_its_pool_and_not_with_the_arena() {
+        let (mut table, far) = (RunTable::default(), 5000 * RUN_SIZE + 4096);
+        table.insert(far, 7, RUN_SIZE);
+        assert_eq!((table.dense.len(), table.sparse.len()), (0, 2));
+        table.insert(far + RUN_SIZE, 8, 1000 * RUN_SIZE);
+        assert!(table.sparse.is_empty());
+        let found = [0, RUN_SIZE - 1, RUN_SIZE].map(|offset| table.find(far + offset));
+        assert_eq!(found, [7, 7, 8]);
     }
 }
