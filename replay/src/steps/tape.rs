@@ -33,6 +33,8 @@ pub(crate) struct Shape {
     pub(crate) lifetime: [u64; 2],
     pub(crate) peak_used_bytes: u64,
     pub(crate) peak_event: u64,
+    /// Whether the program had libstdc++ anyway, so that an allocator is not charged for it.
+    pub(crate) has_cpp_library: bool,
 }
 
 impl Shape {
@@ -69,6 +71,7 @@ impl Translation {
         let (mut tape, summary) = (writer.finish()?, steps.finish_replay()?);
         tape.shape.lifetime = summary.lifetime;
         tape.shape.peak_used_bytes = summary.peak_used_bytes;
+        tape.shape.has_cpp_library = summary.recording.has_cpp_library;
         tape.shape.peak_event = summary.peak_event;
         Ok(Translation {
             source: source.clone(),

@@ -5,19 +5,26 @@ use std::sync::LazyLock;
 use rustix::mm::{Advice, madvise};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
-/// The default memory budget: the machine's memory, or this process's share if that is less.
+/// The default memory budget: the machine's memory, or less if a control group above this process
+/// or a limit on its address space allows less.
 pub(crate) fn memory() -> u64 {
     static BYTES: LazyLock<u64> = LazyLock::new(|| {
-        let machine = rustix::system::sysinfo();
-        let physical = machine.totalram.saturating_mul(machine.mem_unit.into());
-        // In a container this is the container's limit. It holds `max` where there is none.
-        let container = std::fs::read_to_string("/sys/fs/cgroup/memory.max").unwrap_or_default();
-        physical
-            .min(getrlimit(Resource::As).current.unwrap_or(u64::MAX))
-            .min(container.trim().parse().unwrap_or(u64::MAX))
+        let limits = [allowed_memory(), getrlimit(Resource::As).current];
+        limits.into_iter().flatten().min().unwrap_or(u64::MAX)
     });
     *BYTES
+}
+
+fn allowed_memory() -> Option<u64> {
+    let (mut system, us) = (System::new().ok()?, Pid::from_u32(std::process::id()));
+    system.refresh_memory();
+    let nothing_more = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[us]), false, nothing_more);
+    let group = system.process(us).and_then(Process::cgroup_limits);
+    let bytes = group.map_or(system.total_memory(), |group| group.total_memory);
+    (bytes > 0).then_some(bytes)
 }
 
 /// The processors that this process may run on, which is what allocators size their arenas by.

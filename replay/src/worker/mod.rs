@@ -204,12 +204,17 @@ impl Worker {
             POOL_WORKER
         });
         self.setup.configure(&mut command);
+        let mut libraries = Vec::new();
         if let Some(preload) = &self.preload {
-            command.env("LD_PRELOAD", &preload.name);
-            preload
-                .file
-                .iter()
-                .try_for_each(|file| let_workers_inherit(file))?;
+            libraries.push(preload.name.as_str());
+            (preload.file.iter()).try_for_each(|file| let_workers_inherit(file))?;
+        }
+        // A bare worker then has it too, so an allocator that needs it is not charged for it.
+        if tape.shape.has_cpp_library && self.allocator.is_malloc() {
+            libraries.push("libstdc++.so.6");
+        }
+        if !libraries.is_empty() {
+            command.env("LD_PRELOAD", libraries.join(":"));
         }
         // Standard output is for our results.
         let output = || {
