@@ -1,6 +1,7 @@
 //! A scratch folder, and what the commands run in it cost.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -24,11 +25,17 @@ pub(crate) struct Lab {
     pub(crate) runs: usize,
     /// The workloads to run, or none for all.
     pub(crate) chosen: Vec<String>,
+    /// What stands in for [`REPLAY`] in every command.
+    replay: String,
 }
 
 impl Lab {
-    pub(crate) fn new(runs: usize, chosen: Vec<String>) -> Lab {
-        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).expect("a scratch folder");
+    pub(crate) fn new(runs: usize, chosen: Vec<String>, replay: Option<String>) -> Lab {
+        // PostgreSQL runs as another user, who must be able to record here.
+        let folder = TempDir::new().expect("a scratch folder");
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).expect("an open folder");
+        let copy = folder.path().join("replay");
+        fs::copy(replay.as_deref().unwrap_or(REPLAY), &copy).expect("the replay command");
         let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/yardsticks/workloads");
         for source in fs::read_dir(sources).expect("the workloads").flatten() {
             fs::copy(source.path(), folder.path().join(source.file_name())).expect("a copy");
@@ -37,6 +44,7 @@ impl Lab {
             folder,
             runs,
             chosen,
+            replay: copy.to_string_lossy().into_owned(),
         }
     }
 
@@ -46,6 +54,10 @@ impl Lab {
 
     /// A program and its arguments, ready to run here.
     pub(crate) fn command(&self, words: &[&str]) -> Command {
+        let words = words
+            .iter()
+            .map(|&word| if word == REPLAY { &self.replay } else { word });
+        let words: Vec<&str> = words.collect();
         let mut command = Command::new(words[0]);
         command
             .args(&words[1..])
@@ -112,12 +124,8 @@ impl Lab {
             .map(|_| commands.each_mut().map(|command| self.cost(command)))
             .collect();
         std::array::from_fn(|index| {
-            let median = |figure: fn(&Cost) -> f64| {
-                let mut values: Vec<f64> =
-                    rounds.iter().map(|round| figure(&round[index])).collect();
-                values.sort_by(f64::total_cmp);
-                values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
-            };
+            let median =
+                |figure: fn(&Cost) -> f64| median(rounds.iter().map(|it| figure(&it[index])));
             Cost {
                 wall_seconds: median(|cost| cost.wall_seconds),
                 cpu_seconds: median(|cost| cost.cpu_seconds),
@@ -125,6 +133,12 @@ impl Lab {
             }
         })
     }
+}
+
+pub(crate) fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }
 
 pub(crate) fn number(object: &Value, key: &str) -> f64 {

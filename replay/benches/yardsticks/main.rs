@@ -2,9 +2,12 @@
 //!
 //! `cargo bench -p heapreplay --bench yardsticks -- [SECTION]... [--runs N]`
 
+mod answers;
+mod axes;
 mod fidelity;
 mod gate;
 mod lab;
+mod live;
 mod pools;
 mod record;
 mod scale;
@@ -29,6 +32,9 @@ struct Args {
     /// Only this workload; repeat it for more
     #[arg(long)]
     workload: Vec<String>,
+    /// Measure this `replay`, such as an earlier release's [default: the one just built]
+    #[arg(long, value_name = "FILE")]
+    replay: Option<String>,
     /// `cargo bench` passes it.
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -36,10 +42,14 @@ struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Section {
-    /// Replayed differences in peak RSS against the live program's
+    /// Replayed peak and mean RSS against the live program's
     Fidelity,
     /// The cost of recording and reading, against heaptrack's
     Record,
+    /// How long `compare` takes, and its ranking by time against the live one
+    Answers,
+    /// Time and memory at one and ten times the usual size
+    Axes,
     /// mvff against glibc, and slab against mimalloc
     Pools,
     /// Long traces, many live blocks and many threads
@@ -54,7 +64,7 @@ fn main() {
         return;
     }
     let args = Args::parse();
-    let lab = Lab::new(args.runs.into(), args.workload);
+    let lab = Lab::new(args.runs.into(), args.workload, args.replay);
     let sections = if args.sections.is_empty() {
         Section::value_variants()
     } else {
@@ -64,6 +74,8 @@ fn main() {
         match section {
             Section::Fidelity => fidelity::run(&lab),
             Section::Record => record::run(&lab),
+            Section::Answers => answers::run(&lab),
+            Section::Axes => axes::run(&lab),
             Section::Pools => pools::run(&lab),
             Section::Gate => gate::run(&lab),
             Section::Scale => scale::run(&lab, args.events),

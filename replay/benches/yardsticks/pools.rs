@@ -10,7 +10,7 @@ const RSS: &str = "peak_rss_bytes";
 pub(crate) fn run(lab: &Lab) {
     table::begin(
         "Pools",
-        "Serial replays. Times are per call, with memory untouched, and include the replay loop.",
+        "Serial replays. Times are per call, and include the replay loop and the first write to each block.",
         &["workload", "figure", "ours", "theirs", "ratio"],
     );
     let names = ["sqlite", "python", "perl", "handoff", "fragment", "compile"];
@@ -18,7 +18,7 @@ pub(crate) fn run(lab: &Lab) {
         let allocators = ["mvff", "system", "slab", "mimalloc"];
         let results = lab.compare(&workload.trace(lab), &allocators, &["--serial"]);
         for (title, pair, key, limit) in [
-            ("`mvff` time over glibc's", &results[..2], TIME, 1.5),
+            ("`mvff` time over glibc's", &results[..2], TIME, 1.25),
             ("`slab` time over mimalloc's", &results[2..], TIME, 1.1),
             ("`slab` peak RSS over mimalloc's", &results[2..], RSS, 1.0),
         ] {

@@ -18,10 +18,10 @@ pub(crate) fn run(lab: &Lab) {
 
 fn measure(lab: &Lab, workload: &Workload) {
     let (slowdown, bytes_per_call) = match workload.name {
-        "sqlite" => (1.2, Some(0.3)),
-        "python" | "perl" => (1.2, Some(1.2)),
-        "handoff" => (1.75, Some(3.2)),
-        _ => (1.2, None),
+        "sqlite" => (1.07, Some(0.3)),
+        "python" | "perl" => (1.07, Some(1.2)),
+        "handoff" => (1.5, Some(3.2)),
+        _ => (1.07, None),
     };
     let [plain, recorded, with_stacks, heaptrack] = lab.interleave([
         workload.under(lab, &[]),
@@ -70,19 +70,19 @@ fn measure(lab: &Lab, workload: &Workload) {
         "`--stacks`, added CPU over heaptrack's",
         added(with_stacks),
         added(heaptrack),
-        0.5,
+        0.3,
     );
     ratio(
         "`stats`, CPU over `heaptrack_print`'s",
         stats.cpu_seconds,
         print.cpu_seconds,
-        1.0 / 3.0,
+        0.25,
     );
     ratio(
         "`-a null`, wall time over `heaptrack_print`'s",
         null.wall_seconds,
         print.wall_seconds,
-        0.5,
+        0.33,
     );
 
     let size = lab.path("plain.evlog").metadata().expect("the log").len() as f64;

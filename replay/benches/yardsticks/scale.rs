@@ -5,7 +5,7 @@ use crate::table::{self, seconds};
 
 const LIVE_BLOCKS: u64 = 10_000;
 const THREADS: u64 = 5_000;
-const MOST_MEGABYTES: f64 = 256.0;
+const MOST_MEGABYTES: f64 = 64.0;
 
 /// Each command's arguments, which the trace's name follows.
 const COMMANDS: [&[&str]; 4] = [
@@ -37,6 +37,7 @@ fn long(lab: &Lab, events: u64) {
     record(lab, "short.evlog", [events / 10, LIVE_BLOCKS, 1]);
     record(lab, "long.evlog", [events, LIVE_BLOCKS, 1]);
     let trace = format!("{} M events, {LIVE_BLOCKS} live", events / 1_000_000);
+    let mut walls = Vec::new();
     for command in COMMANDS {
         // The two traces run for equally long and about the same moment, so drift touches both.
         let five_short = || -> f64 {
@@ -53,7 +54,11 @@ fn long(lab: &Lab, events: u64) {
         let times = [long.wall_seconds, (before + after) / 10.0];
         let cells = [&trace, command[0], title, &times.map(seconds).join(" / ")];
         table::row(&cells, times[0] / times[1], Some(11.0), "");
+        walls.push(long.wall_seconds);
     }
+    let times = [walls[1], walls[0]].map(seconds).join(" / ");
+    let cells = [&trace, "run", "time over that of `stats`", &times];
+    table::row(&cells, walls[1] / walls[0], Some(2.5), "");
 }
 
 fn wide(lab: &Lab, live: u64) {
