@@ -11,6 +11,7 @@ mod layout;
 mod measure;
 mod mps;
 mod planted;
+mod printed;
 mod record;
 mod report;
 mod run;
