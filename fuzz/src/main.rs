@@ -4,6 +4,7 @@
 
 mod evlog;
 mod pools;
+mod recorder;
 mod traces;
 
 use std::sync::LazyLock;
@@ -24,6 +25,9 @@ fuzz_target!(|input: &[u8]| -> Corpus {
             std::fs::write(&file, input).unwrap();
             internals::read_baseline_and_settings(file.path());
         }
+        "rings" => recorder::rings(input),
+        "unwind" => heapreplay_recorder::fuzzing::unwind(input),
+        "memory-events" => return traces::read(input.to_vec(), Some("text")),
         "evlog" => return traces::read(evlog::sealed(input), Some("evlog")),
         "container" => return traces::read(input.to_vec(), None),
         format => return traces::read(input.to_vec(), Some(format)),

@@ -23,6 +23,7 @@ pub fn read(bytes: Vec<u8>, format: Option<&str>) -> Corpus {
     assert!(!several || trace.may_have_several_processes());
     if format == Some("text") {
         survives_a_log(&records);
+        crate::recorder::snapshot_repeats(&records);
         heapreplay::internals::replay(Trace::from_records("input", records.clone()), MEMORY_BUDGET);
     }
     heapreplay::internals::translate(Trace::from_records("input", records));

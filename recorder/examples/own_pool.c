@@ -33,6 +33,16 @@ static void pop(struct stack *stack, char *last) {
     stack->used = (size_t)(last - stack->memory);
 }
 
+static size_t save(struct stack *stack) {
+    heapreplay_pool_save(stack, stack->used);
+    return stack->used;
+}
+
+static void rewind_to(struct stack *stack, size_t mark) {
+    heapreplay_pool_rewind(stack, mark);
+    stack->used = mark;
+}
+
 int main(void) {
     static struct stack strings;
     heapreplay_pool_create(&strings, "strings");
@@ -45,6 +55,10 @@ int main(void) {
             if (line % 2)
                 pop(&strings, text);
         }
+        size_t before_scratch = save(&strings);
+        push(&strings, 16);
+        push(&strings, 32);
+        rewind_to(&strings, before_scratch);
         printf("page %d takes %zu bytes\n", page, strings.used);
         heapreplay_pool_reset(&strings);
         strings.used = 0;

@@ -65,6 +65,23 @@ static inline void heapreplay_truncate(const void *pool, const void *block, size
         heapreplay_event_(5, pool, (const char *)block + new_size, size - new_size, 0);
 }
 
+/* A block has grown or shrunk without moving, and now has `new_size` bytes. */
+static inline void heapreplay_resize(const void *pool, const void *block, size_t new_size,
+                                     size_t align) {
+    heapreplay_event_(7, pool, block, new_size, align);
+}
+
+/* The pool may later be rewound to this point. `mark` is any number that names it, such as the
+ * bytes in use. Saving again with the same number moves the mark. */
+static inline void heapreplay_pool_save(const void *pool, size_t mark) {
+    heapreplay_event_(8, pool, NULL, mark, 0);
+}
+
+/* Every block made since `mark` was saved is about to be released. The mark stays. */
+static inline void heapreplay_pool_rewind(const void *pool, size_t mark) {
+    heapreplay_event_(9, pool, NULL, mark, 0);
+}
+
 /* Names this moment. */
 static inline void heapreplay_mark(const char *name) {
     heapreplay_event_(6, NULL, name, 0, 0);

@@ -1,10 +1,14 @@
 //! C++'s `new` and `delete`.
 //!
-//! The C++ library's operators call malloc and free, or the program's replacements, so calls are
-//! just passed on to them. An allocator's own operators bypass malloc; these are served by its
-//! malloc and free instead, and only reached when that fails, to run the new-handler and throw.
-//! The same goes for a C program that loads C++ privately, where there is nothing to pass on to.
+//! The C++ library's operators call malloc and free, which record them, so calls are just passed
+//! on. An allocator may have operators of its own that bypass malloc. Then we call its malloc and
+//! free instead, and use the real `new` only when malloc fails, to run the new-handler and throw.
+//! We do the same in a C program that loads C++ privately, where we cannot see the real operators.
+//!
+//! An exception may not unwind through a Rust function here, so a real `new` is only ever called
+//! from assembly code.
 
+use core::arch::naked_asm;
 use core::ffi::{CStr, c_void};
 use core::mem::transmute;
 use core::ptr::null_mut;
@@ -14,83 +18,131 @@ use crate::malloc;
 use crate::real::{self, Block, c_name};
 use crate::session::{self, Session};
 
-/// Any of the operators: those with fewer arguments ignore the registers of the others.
-type Function = unsafe extern "C" fn(usize, usize, usize) -> Block;
+/// Any `delete`: those with fewer arguments ignore the registers of the others.
+type Delete = unsafe extern "C" fn(Block, usize, usize);
 
 static RESOLVED: AtomicBool = AtomicBool::new(false);
 
+/// `onward` comes first, for the sake of assembly code.
+#[repr(C)]
 struct Operator {
-    name: &'static CStr,
     /// Where to pass calls on to, or null.
     onward: AtomicPtr<c_void>,
+    name: &'static CStr,
+    /// Whether its second argument is an alignment.
+    is_aligned: bool,
 }
 
 impl Operator {
     #[inline(always)]
-    fn onward(&self) -> Option<Function> {
+    fn onward(&self) -> *mut c_void {
         if !RESOLVED.load(Ordering::Acquire) {
             session::unrecorded(resolve);
         }
-        // SAFETY: the address is null or that of an operator.
-        unsafe { transmute(self.onward.load(Ordering::Relaxed)) }
+        self.onward.load(Ordering::Relaxed)
     }
 
-    /// Lets the real operator deal with a request that malloc refused.
+    /// The real operator, to deal with a request that malloc refused; or null if it need not.
     #[cold]
-    unsafe fn out_of_memory(&self, arguments: [usize; 3], align: usize) -> Block {
+    fn when_out_of_memory(&self) -> *mut c_void {
         let libraries = [c"libstdc++.so.6", c"libc++.so.1"].into_iter();
         let mut places = core::iter::once(real::next(self.name))
             .chain(libraries.map(|library| real::in_library(library, self.name)));
-        let Some(address) = places.find(|address| !address.is_null()) else {
-            // With nothing that could throw, only the nothrow forms can report it.
-            let nothrow = self.name.to_bytes().ends_with(b"nothrow_t");
-            return if nothrow { null_mut() } else { crate::abort() };
+        // With nothing that could throw, only the nothrow forms can report the failure.
+        let is_nothrow = self.name.to_bytes().ends_with(b"nothrow_t");
+        let found = places.find(|address| !address.is_null());
+        found
+            .or(is_nothrow.then_some(null_mut()))
+            .unwrap_or_else(|| crate::abort())
+    }
+}
+
+/// What comes of a `new`. It is returned in `rax` and `rdx`.
+#[repr(C)]
+struct Attempt {
+    block: Block,
+    /// The real operator that must make the block instead, or null.
+    real: *mut c_void,
+}
+
+extern "C" fn try_new(size: usize, second: usize, _: usize, operator: &Operator) -> Attempt {
+    let (mut block, mut real) = (null_mut(), operator.onward());
+    if real.is_null() {
+        block = match operator.is_aligned {
+            true => malloc::memalign(second, size),
+            false => malloc::malloc(size),
         };
-        let [size, second, third] = arguments;
-        // SAFETY: it is the operator that the caller meant, with the caller's arguments.
-        let block = unsafe { transmute::<*mut c_void, Function>(address)(size, second, third) };
-        // A new-handler made room, and the retry may or may not have come through malloc.
-        if let Some(session) = Session::current()
-            && !block.is_null()
-            && session.local.last_block.get() != block
-        {
-            malloc::record(session, block, size, align, false);
+        if block.is_null() {
+            real = operator.when_out_of_memory();
         }
-        block
     }
+    Attempt { block, real }
 }
 
-#[inline(always)]
-unsafe fn new(operator: &Operator, arguments: [usize; 3], aligned: bool) -> Block {
-    let [size, second, third] = arguments;
-    if let Some(onward) = operator.onward() {
-        // SAFETY: these are the caller's arguments.
-        return unsafe { onward(size, second, third) };
+/// Records what a real operator made after a new-handler found room, unless malloc has seen it.
+extern "C" fn after_real_new(
+    size: usize,
+    second: usize,
+    block: Block,
+    operator: &Operator,
+) -> Block {
+    if let Some(session) = Session::current()
+        && operator.onward().is_null()
+        && !block.is_null()
+        && session.local.last_block.get() != block
+    {
+        let align = if operator.is_aligned { second } else { 0 };
+        malloc::record(session, block, size, align, false);
     }
-    let align = if aligned { second } else { 0 };
-    let block = if aligned {
-        malloc::memalign(align, size)
-    } else {
-        malloc::malloc(size)
-    };
-    if block.is_null() {
-        // SAFETY: as above.
-        unsafe { operator.out_of_memory(arguments, align) }
-    } else {
-        block
-    }
+    block
 }
 
-#[inline(always)]
-unsafe fn delete(operator: &Operator, [block, second, third]: [usize; 3], _aligned: bool) -> Block {
+/// Any `new`, with its [`Operator`] as a fourth argument.
+#[unsafe(naked)]
+unsafe extern "C" fn new() {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov rax, [rcx]",
+        "test rax, rax",
+        "jz 2f",
+        "jmp rax",
+        "2: sub rsp, 40",
+        ".cfi_def_cfa_offset 48",
+        "mov [rsp], rdi",
+        "mov [rsp + 8], rsi",
+        "mov [rsp + 16], rdx",
+        "mov [rsp + 24], rcx",
+        "call {try_new}",
+        "test rdx, rdx",
+        "jz 3f",
+        "mov rax, rdx",
+        "mov rdi, [rsp]",
+        "mov rsi, [rsp + 8]",
+        "mov rdx, [rsp + 16]",
+        "call rax",
+        "mov rdi, [rsp]",
+        "mov rsi, [rsp + 8]",
+        "mov rdx, rax",
+        "mov rcx, [rsp + 24]",
+        "call {after_real_new}",
+        "3: add rsp, 40",
+        ".cfi_def_cfa_offset 8",
+        "ret",
+        ".cfi_endproc",
+        try_new = sym try_new,
+        after_real_new = sym after_real_new,
+    )
+}
+
+/// Any `delete`, with its [`Operator`] as a fourth argument.
+unsafe extern "C" fn delete(block: Block, second: usize, third: usize, operator: &Operator) {
     // SAFETY: the caller gives a block from `new`, which took the same path.
     unsafe {
-        match operator.onward() {
-            Some(onward) => return onward(block, second, third),
-            None => malloc::free(block as Block),
+        match transmute::<*mut c_void, Option<Delete>>(operator.onward()) {
+            Some(onward) => onward(block, second, third),
+            None => malloc::free(block),
         }
     }
-    null_mut()
 }
 
 macro_rules! operators {
@@ -99,13 +151,22 @@ macro_rules! operators {
         #[expect(non_camel_case_types, reason = "they are named as the symbols are")]
         enum Index { $($name),* }
 
-        static OPERATORS: [Operator; [$(Index::$name),*].len()] =
-            [$(Operator { name: c_name!($name), onward: AtomicPtr::new(null_mut()) }),*];
+        static OPERATORS: [Operator; [$(Index::$name),*].len()] = [$(Operator {
+            onward: AtomicPtr::new(null_mut()),
+            name: c_name!($name),
+            is_aligned: $aligned,
+        }),*];
 
-        $(#[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(first: usize, second: usize, third: usize) -> Block {
-            // SAFETY: the caller keeps the operator's contract.
-            unsafe { $work(&OPERATORS[Index::$name as usize], [first, second, third], $aligned) }
+        $(#[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            naked_asm!(
+                "lea rcx, [rip + {operators} + {offset}]",
+                "jmp {work}",
+                operators = sym OPERATORS,
+                offset = const Index::$name as usize * size_of::<Operator>(),
+                work = sym $work,
+            )
         })*
     };
 }
@@ -133,9 +194,10 @@ operators! {
     _ZdaPvSt11align_val_tRKSt9nothrow_t: delete, aligned = true;
 }
 
-/// Finds the operators now if the program starts with a C++ library. Later, the search would take
-/// the loader's lock and free a message that the program has from `dlerror`. In a C program it
-/// would fail, and a failure allocates, so there it waits for the first use of an operator.
+/// Finds the real operators at start-up, if the program has a C++ library. To do so later would
+/// take the loader's lock, and could free a message that the program has from `dlerror`. In a C
+/// program the search would fail, and a failed search allocates, so there it is left until an
+/// operator is used.
 pub(crate) fn resolve_if_linked() {
     if !crate::x86_64::weak_symbol!(__gxx_personality_v0).is_null() {
         resolve();

@@ -98,10 +98,10 @@ pub(crate) fn read_session() -> Option<(c_int, u64)> {
     Some((numbers.next()??.try_into().ok()?, numbers.next()??))
 }
 
-/// Calls `launch` with `environment`, mended if it would not bring the new program to this
-/// recording: the variables are gone, or another library has been put first. If the recording is
-/// over the library is taken out instead, and so too if it cannot be read, or the loader would
-/// complain.
+/// Calls `launch` with an environment that brings the new program into this recording. That is
+/// `environment` itself, unless our two variables are gone from it or our library is no longer
+/// first in `LD_PRELOAD`. If the recording is over, or the library cannot be read, the variables
+/// are taken out instead, so that the loader does not complain.
 ///
 /// # Safety
 /// `environment` must be as `execve` needs it.
@@ -183,8 +183,8 @@ pub(crate) unsafe fn handing_on<T>(
     })
 }
 
-/// Lends zeroed words: from the stack if they fit, since after a vfork a mapping would be left
-/// behind in the parent.
+/// Gives `work` so many zeroed words. They are on the stack if they fit, because a mapping made
+/// between a vfork and its exec would be left behind in the parent.
 fn with_scratch<T>(words: usize, work: impl FnOnce(Option<&mut [*const c_char]>) -> T) -> T {
     if let Some(scratch) = [null(); 512].get_mut(..words) {
         return work(Some(scratch));

@@ -27,9 +27,8 @@ const GLIBC_VARIABLES: [&[u8]; 9] = [
     b"MALLOC_TRIM_THRESHOLD_",
 ];
 
-/// Records the allocator and its settings, and has jemalloc's `mallctl` recorded from now on.
-pub(crate) fn report(session: Session) {
-    let malloc = real::programs_malloc();
+/// Records the allocator that has `malloc`, and its settings. It also has jemalloc's `mallctl` recorded from now on.
+pub(crate) fn report(session: Session, malloc: *mut c_void) {
     let is_the_allocators = |address: *mut c_void| {
         !address.is_null() && real::file_of(address) == real::file_of(malloc)
     };
@@ -52,7 +51,7 @@ pub(crate) fn report(session: Session) {
                 b"tcmalloc",
                 bytes(version(null_mut(), null_mut(), null_mut())),
             )
-        } else if is_the_allocators(real::next(c"gnu_get_libc_version")) {
+        } else if real::is_in_libc(malloc) {
             (b"system", bytes(gnu_get_libc_version()))
         } else {
             (b"other", b"")

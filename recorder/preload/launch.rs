@@ -4,12 +4,15 @@
 //! Each function has the contract of the C function that it replaces.
 
 use core::ffi::{c_char, c_int};
+use core::mem::transmute;
 use core::sync::atomic::Ordering;
 
 use crate::environment::{bytes, entries, handing_on};
 use crate::real::{self, Block, Strings};
+use crate::redirect::{Replacement, redirect};
 use crate::session::Session;
 use crate::wire::{kind, sys};
+use crate::x86_64::weak_symbol;
 
 unsafe extern "C" {
     static mut environ: Strings;
@@ -115,38 +118,93 @@ pub(crate) unsafe extern "C" fn execv_with_environment_after_arguments(
     unsafe { execve(path, list, *list.add(entries(list).len() + 1).cast()) }
 }
 
+/// Runs `call`, which starts `name` with the environment that it is given and returns 0 if it did.
+unsafe fn spawn(
+    name: *const c_char,
+    environment: Strings,
+    call: impl FnOnce(Strings) -> c_int,
+    child: impl FnOnce() -> c_int,
+) -> c_int {
+    let Some(session) = Session::current() else {
+        return call(environment);
+    };
+    // SAFETY: the caller gives an environment.
+    let error = unsafe { handing_on(session, environment, call) };
+    if error == 0
+        && let pid @ 1.. = child()
+    {
+        // SAFETY: the caller gives a C string.
+        session.write_text(kind::LAUNCH, [pid as u64], unsafe { bytes(name) });
+    }
+    error
+}
+
 macro_rules! spawns {
-    ($($name:ident),*) => {$(
-        #[unsafe(no_mangle)]
+    ($($(#[$export:meta])? $name:ident: $real:expr, $pid_of:expr;)*) => {$(
+        $(#[$export])?
         unsafe extern "C" fn $name(
-            pid: *mut c_int,
+            child: *mut c_int,
             name: *const c_char,
             actions: Block,
             attributes: Block,
             arguments: Strings,
             environment: Strings,
         ) -> c_int {
-            let mut unwanted = 0;
-            let pid = if pid.is_null() { &raw mut unwanted } else { pid };
             // SAFETY: these are the caller's arguments.
             unsafe {
-                let call = |environment| real::$name(pid, name, actions, attributes, arguments, environment);
-                let Some(session) = Session::current() else {
-                    return call(environment);
+                let mut unwanted = 0;
+                let child = if child.is_null() && $pid_of.is_none() { &raw mut unwanted } else { child };
+                let call = |environment| $real(child, name, actions, attributes, arguments, environment);
+                let pid = || match ($pid_of, child.as_ref()) {
+                    (None, Some(&pid)) => pid,
+                    (Some::<fn(c_int) -> c_int>(pid_of), Some(&descriptor)) => pid_of(descriptor),
+                    (_, None) => 0,
                 };
-                let error = handing_on(session, environment, call);
-                if error == 0 {
-                    session.write_text(kind::LAUNCH, [*pid as u64], bytes(name));
-                }
-                error
+                spawn(name, environment, call, pid)
             }
         }
     )*};
 }
 
-spawns!(posix_spawn, posix_spawnp);
+type Spawn =
+    unsafe extern "C" fn(*mut c_int, *const c_char, Block, Block, Strings, Strings) -> c_int;
 
-/// The C library starts these shells itself, from `environ`. All we can do is say if one is lost.
+/// How to find the pid from what a spawn gives back, unless that is the pid.
+const GIVES_PID: Option<fn(c_int) -> c_int> = None;
+const GIVES_DESCRIPTOR: Option<fn(c_int) -> c_int> = Some(|descriptor| {
+    // SAFETY: the symbol is null or this function.
+    let pid_of: Option<extern "C" fn(c_int) -> c_int> =
+        unsafe { transmute(weak_symbol!(pidfd_getpid)) };
+    pid_of.map_or(0, |pid_of| sys::keeping_errno(|| pid_of(descriptor)))
+});
+
+spawns! {
+    #[unsafe(no_mangle)] posix_spawn: real::posix_spawn, GIVES_PID;
+    #[unsafe(no_mangle)] posix_spawnp: real::posix_spawnp, GIVES_PID;
+    pidfd_spawn: transmute::<Block, Spawn>(weak_symbol!(pidfd_spawn)), GIVES_DESCRIPTOR;
+    pidfd_spawnp: transmute::<Block, Spawn>(weak_symbol!(pidfd_spawnp)), GIVES_DESCRIPTOR;
+}
+
+/// glibc has these from 2.39 on. Programs test for them, so they cannot simply be exported.
+pub(crate) fn intercept_pidfd_spawn() {
+    let replacements = [
+        Replacement {
+            name: c"pidfd_spawn",
+            old: weak_symbol!(pidfd_spawn),
+            new: pidfd_spawn as Block,
+        },
+        Replacement {
+            name: c"pidfd_spawnp",
+            old: weak_symbol!(pidfd_spawnp),
+            new: pidfd_spawnp as Block,
+        },
+    ];
+    // SAFETY: each has the contract of the function that it passes its calls on to.
+    unsafe { redirect(&replacements) };
+}
+
+/// For `system` and `popen`, the C library starts the shell itself, with `environ`, which we cannot
+/// mend. So we only tell the collector if the shell will go unrecorded.
 unsafe fn before_shell(command: *const c_char) {
     if let Some(session) = Session::current() {
         // SAFETY: the caller gives a C string or null, and `environ` is an environment.

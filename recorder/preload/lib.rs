@@ -7,8 +7,11 @@
 //! - use `thread_local!`, whose first use can call malloc;
 //! - take a lock that a fork could leave held;
 //! - keep a file descriptor, print, or change errno or a signal's handling;
-//! - hold a value with a destructor across a real call, as C++ exceptions and thread cancellation
-//!   unwind through these frames.
+//! - make a system call after start-up that `docs/recording.md` does not list, since the program's
+//!   seccomp filter may kill it for one;
+//! - use a function that glibc 2.28 lacks, other than through `weak_symbol!`;
+//! - hold a value with a destructor across a real call, as thread cancellation unwinds through
+//!   these frames.
 
 #![no_std]
 
@@ -27,15 +30,13 @@ mod pools;
 mod real;
 mod redirect;
 mod session;
+mod strings;
 #[path = "../src/unwind/mod.rs"]
 mod unwind;
 #[path = "../src/wire/mod.rs"]
 mod wire;
 mod x86_64;
 
-#[link(name = "c")]
-#[link(name = "dl")]
-#[link(name = "pthread")]
 unsafe extern "C" {
     safe fn abort() -> !;
 }

@@ -2,24 +2,30 @@
 
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::session::Session;
 use crate::wire::{kind, sys};
 use crate::{large, real};
 
 unsafe extern "C" {
-    safe fn pthread_atfork(
+    /// What `pthread_atfork` calls. That itself is not in the shared C library.
+    safe fn __register_atfork(
         before: extern "C" fn(),
         parent: extern "C" fn(),
         child: extern "C" fn(),
+        library: *mut c_void,
     ) -> c_int;
     safe fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-/// Handlers also see the forks and exits that the C library makes itself, as `daemon` does.
+/// Set when the program calls `vfork` or `clone`, whose child may run in its memory.
+pub(crate) static MAY_SHARE_MEMORY: AtomicBool = AtomicBool::new(false);
+
+/// Registers handlers for fork and exit. Unlike our wrappers, they also see the forks and exits
+/// that the C library makes itself, as in `daemon`.
 pub(crate) fn register_handlers() {
-    pthread_atfork(before_fork, after_fork, after_fork);
+    __register_atfork(before_fork, after_fork, after_fork, null_mut());
     on_exit(exiting, null_mut());
 }
 
@@ -52,9 +58,14 @@ unsafe extern "C" fn fork() -> c_int {
 }
 
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
-    if let Some(session) = Session::current()
-        && sys::getpid() == session.producer.pid.load(Ordering::Relaxed)
-    {
+    let Some(session) = Session::current() else {
+        return;
+    };
+    // The child of a raw fork is in the log only if it has made a call.
+    let has_joined = session.producer.image.load(Ordering::Relaxed) != 0;
+    let is_vfork_child = MAY_SHARE_MEMORY.load(Ordering::Relaxed)
+        && sys::getpid() != session.producer.pid.load(Ordering::Relaxed);
+    if has_joined && !is_vfork_child {
         session.before_end();
         session.write(kind::EXITING, [u64::from(status as u8)]);
     }
@@ -73,7 +84,8 @@ extern "C" fn _Exit(status: c_int) -> ! {
     _exit(status)
 }
 
-/// Runs a wait. Only its parent can tell which signal killed a process.
+/// Runs one of the wait functions, and reports a child that a signal killed. The collector cannot
+/// learn that signal in any other way.
 unsafe fn waiting(status: *mut c_int, wait: impl FnOnce(*mut c_int) -> c_int) -> c_int {
     const STOPPED: c_int = 0x7f;
     let session = Session::current();

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicPtr, Ordering};
 use crate::environment::bytes;
 use crate::identity::decimal;
 use crate::real::Block;
-use crate::redirect::redirect;
+use crate::redirect::{Replacement, redirect};
 use crate::session::Session;
 use crate::wire::kind;
 use crate::x86_64::weak_symbol;
@@ -46,13 +46,21 @@ pub(crate) unsafe fn intercept(address: *mut c_void) {
     let by_mib_address = weak_symbol!(mallctlbymib);
     BY_NAME.store(address, Ordering::Relaxed);
     BY_MIB.store(by_mib_address, Ordering::Relaxed);
-    // SAFETY: each replacement has the contract of the function that it passes its calls on to.
-    unsafe {
-        redirect(address, by_name as ByName as *mut c_void);
-        if !by_mib_address.is_null() && !weak_symbol!(mallctlnametomib).is_null() {
-            redirect(by_mib_address, by_mib as ByMib as *mut c_void);
-        }
-    }
+    let replacements = [
+        Replacement {
+            name: c"mallctl",
+            old: address,
+            new: by_name as ByName as _,
+        },
+        Replacement {
+            name: c"mallctlbymib",
+            old: by_mib_address,
+            new: by_mib as ByMib as _,
+        },
+    ];
+    let can_name_mibs = !weak_symbol!(mallctlnametomib).is_null();
+    // SAFETY: each has the contract of the function that it passes its calls on to.
+    unsafe { redirect(&replacements[..1 + usize::from(can_name_mibs)]) };
 }
 
 /// jemalloc's version as a C string, or null.

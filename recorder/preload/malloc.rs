@@ -5,6 +5,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering;
 
 use crate::real::{self, Block};
+use crate::redirect::{Replacement, redirect_lookups};
 use crate::session::Session;
 use crate::wire::{kind, sys};
 use crate::{early, large};
@@ -146,7 +147,7 @@ unsafe extern "C" fn realloc(old: Block, size: usize) -> Block {
         // SAFETY: the caller gives a live block or null.
         return resize(old, size, || unsafe { real::realloc(old, size) });
     }
-    // The log never had the early block, so to the log this is a new one.
+    // The log never had the block from `early`, so it gets a new allocation and not a realloc.
     let block = malloc(size);
     if !block.is_null() {
         // SAFETY: `old` is early, and the new block has `size` bytes.
@@ -204,4 +205,38 @@ unsafe extern "C" fn malloc_trim(pad: usize) -> c_int {
     }
     // SAFETY: this is the caller's argument.
     unsafe { real::malloc_trim(pad) }
+}
+
+/// Has a lookup in the C library itself give these functions. Foreign-function interfaces, such
+/// as Python's ctypes, find `malloc` that way, and so do libraries loaded with `RTLD_DEEPBIND`.
+/// `allocator` is the `malloc` that serves the program.
+pub(crate) fn intercept_lookups_in_libc(allocator: Block) {
+    macro_rules! replacements {
+        ($($name:ident),*) => {
+            [$(Replacement {
+                name: real::$name::REAL.name,
+                old: real::$name::REAL.address(),
+                new: $name as Block,
+            }),*]
+        };
+    }
+    // With another allocator, whoever asks the C library means a different heap.
+    if real::is_in_libc(allocator) && real::allocator_is_libcs() {
+        let replacements = replacements![
+            malloc,
+            calloc,
+            realloc,
+            free,
+            posix_memalign,
+            aligned_alloc,
+            memalign,
+            valloc,
+            pvalloc,
+            malloc_usable_size,
+            mallopt,
+            malloc_trim
+        ];
+        // SAFETY: each has the contract of the function that it passes its calls on to.
+        unsafe { redirect_lookups(&replacements) };
+    }
 }

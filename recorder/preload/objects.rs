@@ -1,9 +1,11 @@
 //! The program and the libraries that the loader has mapped.
 
-use core::ffi::{c_char, c_int, c_void};
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::sync::atomic::AtomicUsize;
 
 pub(crate) const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
+const DT_STRTAB: usize = 5;
 
 unsafe extern "C" {
     fn dl_iterate_phdr(
@@ -36,7 +38,50 @@ pub(crate) struct ProgramHeader {
     align: usize,
 }
 
+/// An `Elf64_Sym`.
+#[repr(C)]
+pub(crate) struct Symbol {
+    name: u32,
+    kind_and_visibility: u16,
+    /// 0 if the object only refers to the symbol.
+    pub(crate) section: u16,
+    /// The address, less the object's bias.
+    pub(crate) value: AtomicUsize,
+    size: usize,
+}
+
 impl Object {
+    /// The symbols of this name that it exports: one for each version.
+    pub(crate) fn symbols_named(&self, name: &CStr) -> impl Iterator<Item = &Symbol> + Clone {
+        const DT_SYMTAB: usize = 6;
+        let tables = self.table(DT_SYMTAB).zip(self.table(DT_STRTAB));
+        let indices = self.hash_chain(name).unwrap_or(0..0);
+        indices.filter_map(move |index| {
+            let (symbols, strings) = tables?;
+            // SAFETY: the hash table gives indices of symbols, whose names are in the strings.
+            unsafe {
+                let symbol = &*(symbols as *const Symbol).add(index);
+                (CStr::from_ptr((strings + symbol.name as usize) as _) == name).then_some(symbol)
+            }
+        })
+    }
+
+    /// The indices of the symbols in the bucket of `DT_GNU_HASH` that `name` belongs to.
+    fn hash_chain(&self, name: &CStr) -> Option<core::ops::Range<usize>> {
+        const DT_GNU_HASH: usize = 0x6fff_fef5;
+        let table = self.table(DT_GNU_HASH)? as *const u32;
+        // SAFETY: the loader follows the same words when it looks the name up.
+        let word = |index: usize| unsafe { table.add(index).read() } as usize;
+        let mix = |hash: u32, &byte: &u8| hash.wrapping_mul(33).wrapping_add(byte.into());
+        let hash = name.to_bytes().iter().fold(5381, mix) as usize;
+        // Four words and a filter come before the buckets, and then a word for each hashed symbol.
+        let (bucket_count, first_hashed, buckets) = (word(0), word(1), 4 + 2 * word(2));
+        let first = word(buckets + hash.checked_rem(bucket_count)?);
+        let ends_chain =
+            |index: &usize| word(buckets + bucket_count + index - first_hashed) & 1 != 0;
+        (first != 0).then(|| Some(first..(first..).find(ends_chain)? + 1))?
+    }
+
     pub(crate) fn headers(&self) -> &[ProgramHeader] {
         // SAFETY: the loader describes an array that it keeps mapped.
         unsafe { core::slice::from_raw_parts(self.headers, self.count.into()) }
@@ -69,7 +114,6 @@ impl Object {
     /// The names of the libraries that it is linked with.
     pub(crate) fn needed(&self) -> impl Iterator<Item = &[u8]> {
         const DT_NEEDED: usize = 1;
-        const DT_STRTAB: usize = 5;
         let strings = self.table(DT_STRTAB);
         let names = self
             .dynamic(DT_NEEDED)

@@ -32,6 +32,12 @@ unsafe extern "C" fn heapreplay_event_v1(
         4 => session.write_allocation(kind::ALLOC, [pool, pointer as u64, size, align, 0]),
         5 => _ = session.write(kind::POOL_FREE, [pool, pointer as u64, size]),
         6 => session.write_text(kind::MARK, [], name()),
+        7 if !pointer.is_null() => {
+            let block = pointer as u64;
+            session.write_allocation(kind::REALLOC, [pool, block, block, size, align]);
+        }
+        8 => _ = session.write(kind::POOL_SAVE, [pool, size]),
+        9 => _ = session.write(kind::POOL_REWIND, [pool, size]),
         _ => {}
     }
 }

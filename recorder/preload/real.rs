@@ -2,15 +2,19 @@
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 
-use crate::{early, environment, objects};
+use crate::objects::{self, Symbol};
+use crate::{early, environment, strings};
 
 pub(crate) type Block = *mut c_void;
 pub(crate) type Strings = *const *const c_char;
 
 unsafe extern "C" {
     fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+    fn dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
+    fn __vfork();
+    fn __clone();
     fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
     fn dladdr1(
         address: *mut c_void,
@@ -22,17 +26,20 @@ unsafe extern "C" {
     safe fn dlerror() -> *const c_char;
 }
 
+const RTLD_NEXT: *mut c_void = usize::MAX as _;
+
 fn find(handle: *mut c_void, name: &CStr) -> *mut c_void {
     // SAFETY: the handle is a pseudo-handle or came from dlopen.
     let address = unsafe { dlsym(handle, name.as_ptr()) };
-    // The program must not find our error. The second call frees the message.
+    // A failed lookup leaves a message that the program's own `dlerror` must not see. One call
+    // takes it, and a second frees it.
     while address.is_null() && !dlerror().is_null() {}
     address
 }
 
 /// The definition that ours hides, or null.
 pub(crate) fn next(name: &CStr) -> *mut c_void {
-    find(usize::MAX as *mut c_void, name)
+    find(RTLD_NEXT, name)
 }
 
 /// The program's own definition of `malloc`, if it has one. Its calls then never reach ours.
@@ -45,20 +52,11 @@ pub(crate) fn linked_in_malloc() -> Option<*mut c_void> {
 
 /// The `malloc` that serves the program in the end.
 pub(crate) fn programs_malloc() -> *mut c_void {
-    linked_in_malloc().unwrap_or(malloc::ADDRESS.load(Ordering::Relaxed))
-}
-
-/// The start of `Elf64_Sym`.
-#[repr(C)]
-pub(crate) struct Symbol {
-    name: u32,
-    kind_and_visibility: u16,
-    section: u16,
-    pub(crate) value: AtomicUsize,
+    linked_in_malloc().unwrap_or(malloc::REAL.address())
 }
 
 /// The entry for `address` in its file's table of dynamic symbols.
-pub(crate) fn symbol_at(address: *mut c_void) -> Option<&'static Symbol> {
+fn symbol_at(address: *mut c_void) -> Option<&'static Symbol> {
     const RTLD_DL_SYMENT: c_int = 1;
     let mut symbol = None;
     // SAFETY: the call fills in a `Dl_info`, which is four words, and the symbol.
@@ -121,24 +119,53 @@ macro_rules! c_name {
 }
 pub(crate) use c_name;
 
-/// Declares a function that calls the real one, and a module of the same name with its address.
+/// A function that ours hides. The address comes first, for the sake of assembly code.
+#[repr(C)]
+pub(crate) struct Real {
+    /// Until [`resolve`] has run, that of a stand-in.
+    address: AtomicPtr<c_void>,
+    pub(crate) name: &'static CStr,
+    is_allocators_own: AtomicBool,
+}
+
+impl Real {
+    const fn new(name: &'static CStr, stand_in: *mut c_void) -> Real {
+        Real {
+            address: AtomicPtr::new(stand_in),
+            name,
+            is_allocators_own: AtomicBool::new(false),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(&self) -> *mut c_void {
+        self.address.load(Ordering::Relaxed)
+    }
+
+    /// Whether it is in the same library as the real `malloc`, and that is not the C library.
+    pub(crate) fn is_allocators_own(&self) -> bool {
+        self.is_allocators_own.load(Ordering::Relaxed)
+    }
+}
+
+/// Declares a function that calls the real one, and a module of the same name with its [`Real`].
 macro_rules! functions {
-    ($list:ident: $(fn $name:ident($($argument:ident: $sort:ty),*) $(-> $result:ty)? = $at_first:expr;)*) => {
+    ($list:ident: $(fn $name:ident($($argument:ident: $sort:ty),*) $(-> $result:ty)? = $stand_in:expr;)*) => {
         $(
-            mod $name {
+            pub(crate) mod $name {
                 use super::*;
-                pub(super) static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new($at_first as *mut c_void);
+                pub(crate) static REAL: Real = Real::new(c_name!($name), $stand_in as *mut c_void);
             }
 
             #[inline(always)]
             pub(crate) unsafe fn $name($($argument: $sort),*) $(-> $result)? {
                 type Function = unsafe extern "C" fn($($sort),*) $(-> $result)?;
-                let address = $name::ADDRESS.load(Ordering::Relaxed);
+                let address = $name::REAL.address();
                 // SAFETY: the address is of a function with this signature; the caller keeps its contract.
                 unsafe { core::mem::transmute::<*mut c_void, Function>(address)($($argument),*) }
             }
         )*
-        static $list: &[(&CStr, &AtomicPtr<c_void>)] = &[$((c_name!($name), &$name::ADDRESS)),*];
+        static $list: &[&Real] = &[$(&$name::REAL),*];
     };
 }
 
@@ -176,6 +203,16 @@ functions! { CONTROLS:
     fn malloc_trim(pad: usize) -> c_int = no_block;
 }
 
+functions! { STRINGS:
+    fn strdup(text: *const c_char) -> Block = strings::early_strdup;
+    fn strndup(text: *const c_char, length: usize) -> Block = no_block;
+    fn realpath(path: *const c_char, buffer: *mut c_char) -> Block = no_block;
+}
+
+// Only assembly code can pass these on.
+pub(crate) static VFORK: Real = Real::new(c"vfork", __vfork as *mut c_void);
+pub(crate) static CLONE: Real = Real::new(c"clone", __clone as *mut c_void);
+
 functions! { PROCESS:
     fn fork() -> c_int = missing;
     fn _exit(status: c_int) -> c_int = missing;
@@ -191,16 +228,47 @@ functions! { PROCESS:
     fn posix_spawnp(pid: *mut c_int, file: *const c_char, actions: Block, attributes: Block, arguments: Strings, environment: Strings) -> c_int = missing;
 }
 
-/// Finds the real functions. Returns whether the allocator is wholly the C library's.
-pub(crate) fn resolve() -> bool {
-    for (name, address) in ALLOCATOR.iter().chain(CONTROLS).chain(PROCESS) {
-        let found = next(name);
+/// The present versions of the functions that glibc also has in an older form, which behaves
+/// differently. Before glibc 2.36, `dlsym` with `RTLD_NEXT` gives the older one.
+const VERSIONS: [(&CStr, &CStr); 3] = [
+    (c"posix_spawn", c"GLIBC_2.15"),
+    (c"posix_spawnp", c"GLIBC_2.15"),
+    (c"realpath", c"GLIBC_2.3"),
+];
+
+/// The C library, as [`file_of`] gives it.
+static LIBC: AtomicUsize = AtomicUsize::new(0);
+
+/// Finds the real functions.
+pub(crate) fn resolve() {
+    LIBC.store(file_of(next(c"gnu_get_libc_version")), Ordering::Relaxed);
+    let lists = [ALLOCATOR, CONTROLS, STRINGS, PROCESS, &[&VFORK, &CLONE]];
+    for function in lists.into_iter().flatten() {
+        let mut found = next(function.name);
+        if let Some((name, version)) = VERSIONS.iter().find(|(name, _)| *name == function.name)
+            && is_in_libc(found)
+        {
+            // SAFETY: these are C strings.
+            found = unsafe { dlvsym(RTLD_NEXT, name.as_ptr(), version.as_ptr()) };
+        }
         if !found.is_null() {
-            address.store(found, Ordering::Relaxed);
+            function.address.store(found, Ordering::Relaxed);
         }
     }
-    let libc = file_of(next(c"gnu_get_libc_version"));
+    let malloc = malloc::REAL.address();
+    for function in STRINGS.iter().filter(|_| !is_in_libc(malloc)) {
+        let is_own = file_of(function.address()) == file_of(malloc);
+        function.is_allocators_own.store(is_own, Ordering::Relaxed);
+    }
+}
+
+pub(crate) fn is_in_libc(address: *const c_void) -> bool {
+    file_of(address) == LIBC.load(Ordering::Relaxed)
+}
+
+/// Whether every function of the allocator is the C library's.
+pub(crate) fn allocator_is_libcs() -> bool {
     ALLOCATOR
         .iter()
-        .all(|(_, address)| file_of(address.load(Ordering::Relaxed)) == libc)
+        .all(|function| is_in_libc(function.address()))
 }

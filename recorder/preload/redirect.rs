@@ -1,21 +1,32 @@
-//! Replaces a library's function after the loader has bound the program to it.
+//! Replaces a library's function in ways that exporting one of the same name cannot.
 //!
-//! Exporting a function of the same name is the usual way. This one serves where the name must
-//! stay undefined in a program that lacks the library.
+//! An exported name is there even in a program that lacks the real function, and programs test
+//! for that. It also goes unseen by a lookup in the library itself, as with `dlsym` on a handle.
+//! Where the system forbids the changes made here, calls go on reaching the library.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::{CStr, c_int, c_void};
+use core::ops::RangeInclusive;
 use core::slice;
+use core::sync::atomic::Ordering;
 
 use crate::objects::{self, Object, PT_LOAD};
-use crate::real;
 use crate::wire::sys::PAGE;
 
 unsafe extern "C" {
     fn mprotect(address: usize, size: usize, access: c_int) -> c_int;
 }
 
-/// The part of a writable segment that the loader makes read-only once it has bound it.
+/// The part of a writable segment that the loader makes read-only once it has filled it in.
 const PT_GNU_RELRO: u32 = 0x6474_e552;
+
+/// A function of some library, and ours that passes its calls on to it.
+#[derive(Clone, Copy)]
+pub(crate) struct Replacement {
+    pub(crate) name: &'static CStr,
+    /// Null if there is no such function.
+    pub(crate) old: *mut c_void,
+    pub(crate) new: *mut c_void,
+}
 
 /// An `Elf64_Rela`.
 #[repr(C)]
@@ -26,34 +37,56 @@ struct Relocation {
     addend: usize,
 }
 
-/// Makes every reference to the function at `old`, and every later lookup of it, give `new`.
-/// Where the system forbids the change, calls go on reaching `old`.
+/// Makes later lookups of the functions give the new ones, by changing their libraries' symbols.
 ///
 /// # Safety
-/// `new` must have the contract of `old`, and no other thread may be loading a library.
-pub(crate) unsafe fn redirect(old: *mut c_void, new: *mut c_void) {
-    let (symbol, own) = (real::symbol_at(old), real::file_of(new));
+/// Each new function must have the contract of the old one.
+pub(crate) unsafe fn redirect_lookups(replacements: &[Replacement]) {
     objects::for_each(|object| {
-        if let Some(symbol) = symbol.filter(|_| object.holds(old.addr())) {
-            // SAFETY: the loader adds the bias to this word when it looks the name up.
-            unsafe {
-                overwrite(
-                    object,
-                    symbol.value.as_ptr(),
-                    new.addr().wrapping_sub(object.bias),
-                )
-            };
+        let own = replacements
+            .iter()
+            .filter(|it| !it.old.is_null() && object.holds(it.old.addr()));
+        let changes = own.flat_map(|it| {
+            let old = it.old.addr().wrapping_sub(object.bias);
+            let values = object.symbols_named(it.name).map(|symbol| &symbol.value);
+            let values = values.filter(move |value| value.load(Ordering::Relaxed) == old);
+            values.map(|value| (value, it.new.addr().wrapping_sub(object.bias)))
+        });
+        let places = changes.clone().map(|(value, _)| value.as_ptr().addr());
+        if let Some((first, last)) = places.clone().min().zip(places.max()) {
+            with_writable(object, first..=last, || {
+                changes.for_each(|(value, new)| value.store(new, Ordering::Relaxed));
+            });
         }
-        if object.identity() == own {
+    });
+}
+
+/// As [`redirect_lookups`], and also changes the references that the loader has already bound.
+///
+/// # Safety
+/// As for [`redirect_lookups`].
+pub(crate) unsafe fn redirect(replacements: &[Replacement]) {
+    if replacements.iter().all(|it| it.old.is_null()) {
+        return;
+    }
+    // SAFETY: the caller says so.
+    unsafe { redirect_lookups(replacements) };
+    objects::for_each(|object| {
+        if object.holds((redirect as *const ()).addr()) {
             return;
         }
         for relocation in bindings(object) {
-            let place = object.bias.wrapping_add(relocation.offset) as *mut usize;
+            let place = object.bias.wrapping_add(relocation.offset) as *mut *mut c_void;
             // SAFETY: the loader has written an address there.
-            unsafe {
-                if place.is_aligned() && place.read() == old.addr() {
-                    overwrite(object, place, new.addr());
-                }
+            let bound = unsafe { place.read_unaligned() };
+            if let Some(it) = replacements
+                .iter()
+                .find(|it| it.old == bound && !bound.is_null())
+                && place.is_aligned()
+            {
+                // SAFETY: the word is writable by then, and the caller vouches for the function.
+                let write = || unsafe { place.write_volatile(it.new) };
+                with_writable(object, place.addr()..=place.addr(), write);
             }
         }
     });
@@ -65,34 +98,34 @@ fn bindings(object: &Object) -> impl Iterator<Item = &Relocation> {
     const DT_RELA: usize = 7;
     const DT_RELASZ: usize = 8;
     const DT_JMPREL: usize = 23;
+    /// How many at the start of `DT_RELA` name no symbol. A large program has millions.
+    const DT_RELACOUNT: usize = 0x6fff_fff9;
     /// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
     const KINDS: [u32; 3] = [1, 6, 7];
 
-    let table = |(start, size)| {
+    let table = |(start, size, skipped)| {
         let start = object.table(start)?;
         let length = object.dynamic(size).next()? / size_of::<Relocation>();
         // SAFETY: the loader has read this table, and keeps it mapped.
-        Some(unsafe { slice::from_raw_parts(start as *const Relocation, length) })
+        unsafe { slice::from_raw_parts(start as *const Relocation, length) }.get(skipped..)
     };
-    [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)]
+    let relative = object.dynamic(DT_RELACOUNT).next().unwrap_or(0);
+    [(DT_RELA, DT_RELASZ, relative), (DT_JMPREL, DT_PLTRELSZ, 0)]
         .into_iter()
         .filter_map(table)
         .flatten()
         .filter(|relocation| KINDS.contains(&relocation.kind))
 }
 
-/// Writes a word of `object`, lifting its page's protection meanwhile.
-///
-/// # Safety
-/// The word must be aligned, and `value` fit for it.
-unsafe fn overwrite(object: &Object, place: *mut usize, value: usize) {
+/// Runs `write` if the words at `places`, in one segment of `object`, can be made writable.
+fn with_writable(object: &Object, places: RangeInclusive<usize>, write: impl FnOnce()) {
     const READ: c_int = 1;
     const WRITE: c_int = 2;
     const EXECUTE: c_int = 4;
     const PF_X: u32 = 1;
     const PF_W: u32 = 2;
 
-    let offset = place.addr().wrapping_sub(object.bias);
+    let offset = places.start().wrapping_sub(object.bias);
     let part = |kind| {
         let mut parts = object.headers().iter();
         parts.find(|part| part.kind == kind && offset.wrapping_sub(part.address) < part.size)
@@ -103,20 +136,22 @@ unsafe fn overwrite(object: &Object, place: *mut usize, value: usize) {
     // The loader leaves a last, partial page of the read-only part writable.
     let is_sealed =
         part(PT_GNU_RELRO).is_some_and(|part| offset / PAGE < (part.address + part.size) / PAGE);
+    if segment.flags & PF_W != 0 && !is_sealed {
+        return write();
+    }
     let access = READ
         | if segment.flags & PF_X != 0 {
             EXECUTE
         } else {
             0
         };
-    let page = place.addr() / PAGE * PAGE;
-    // SAFETY: the page keeps all the access that it had, and ends with no more.
+    let start = places.start() / PAGE * PAGE;
+    let size = places.end() + 1 - start;
+    // SAFETY: the pages keep all the access that they had, and end with no more.
     unsafe {
-        if segment.flags & PF_W != 0 && !is_sealed {
-            place.write_volatile(value);
-        } else if mprotect(page, PAGE, access | WRITE) == 0 {
-            place.write_volatile(value);
-            mprotect(page, PAGE, access);
+        if mprotect(start, size, access | WRITE) == 0 {
+            write();
+            mprotect(start, size, access);
         }
     }
 }

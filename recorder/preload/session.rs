@@ -7,11 +7,12 @@ use crate::wire::producer::{Producer, Thread};
 use crate::wire::segment::Segment;
 use crate::wire::sys;
 use crate::x86_64::local;
-use crate::{cpp, environment, identity, lifecycle, real};
+use crate::{cpp, environment, identity, launch, lifecycle, malloc, real};
 
 /// What each thread keeps. It starts as all zeros.
 pub(crate) struct Local {
-    /// Whether calls now come from the allocator or from us, not from the program.
+    /// Whether this thread is inside the real allocator or our own set-up, whose calls are not
+    /// recorded.
     inside: Cell<bool>,
     /// The ticket of the last fork that this thread made.
     pub(crate) last_fork: Cell<u64>,
@@ -34,8 +35,9 @@ unsafe impl Sync for Joined {}
 
 static STATE: AtomicU8 = AtomicU8::new(NEW);
 static PRODUCER: Joined = Joined(UnsafeCell::new(None));
-/// Whether the allocator may call itself through us, as a realloc made of malloc and free does.
-/// glibc's never does, so there a call within a call is a signal handler's, and is recorded.
+/// Whether the real allocator may call our functions, as a realloc made of malloc and free does.
+/// Such inner calls are not recorded. glibc's never does, so with glibc a call that arrives during
+/// another must be a signal handler's, and is recorded.
 static CALLS_ITSELF: AtomicBool = AtomicBool::new(true);
 
 /// The means to record a call of the program's.
@@ -105,6 +107,12 @@ pub(crate) fn unrecorded(work: impl FnOnce()) {
     local().inside.set(was_inside);
 }
 
+/// Makes sure that the real functions have been looked up.
+#[inline(always)]
+pub(crate) fn start_if_new() {
+    Session::current();
+}
+
 /// Returns whether this call began the recording.
 #[cold]
 fn start() -> bool {
@@ -112,7 +120,8 @@ fn start() -> bool {
         return false;
     }
     let Some(producer) = sys::keeping_errno(|| {
-        CALLS_ITSELF.store(!real::resolve(), Ordering::Relaxed);
+        real::resolve();
+        CALLS_ITSELF.store(!real::allocator_is_libcs(), Ordering::Relaxed);
         join()
     }) else {
         return false;
@@ -152,10 +161,16 @@ fn join() -> Option<Producer> {
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn construct() {
-        // Not part of `start`, which may be running under the locks that this takes.
+        // This is not done in `start`, because that runs in the first malloc, whose caller may hold
+        // locks of the C library that this takes.
         if let Some(session) = Session::current() {
             unrecorded(lifecycle::register_handlers);
-            unrecorded(|| identity::report(session));
+            unrecorded(|| {
+                let allocator = real::programs_malloc();
+                identity::report(session, allocator);
+                malloc::intercept_lookups_in_libc(allocator);
+                launch::intercept_pidfd_spawn();
+            });
         }
         unrecorded(cpp::resolve_if_linked);
     }

@@ -1,10 +1,10 @@
-//! What stable Rust cannot say: initial-exec thread-local storage, weak symbols and variadic
-//! functions.
+//! What stable Rust cannot say: initial-exec thread-local storage, weak symbols, variadic
+//! functions, and functions that return twice.
 
 use core::arch::{asm, global_asm, naked_asm};
 
-use crate::launch;
 use crate::session::Local;
+use crate::{launch, lifecycle, real};
 
 global_asm!(
     ".section .tbss,\"awT\",@nobits",
@@ -56,8 +56,9 @@ macro_rules! weak_symbol {
 }
 pub(crate) use weak_symbol;
 
-/// Defines `name(path, ...)` to call `target(path, list)`. The arguments that came in registers
-/// are put in place of the return address, just below those that came on the stack.
+/// Defines the variadic `name(path, ...)` to call `target(path, list)`. To make the list, it pops
+/// the return address and pushes the five arguments that came in registers, so that they lie just
+/// below those that came on the stack.
 macro_rules! list_as_array {
     ($($name:ident => $target:path,)*) => {$(
         #[unsafe(naked)]
@@ -83,4 +84,26 @@ list_as_array! {
     execl => launch::execv,
     execlp => launch::execvp,
     execle => launch::execv_with_environment_after_arguments,
+}
+
+/// Defines `name` to note that it was called, and to jump to the real function. A call would not
+/// do: the child returns first, and would wreck the frame that the parent has yet to return through.
+macro_rules! sharing_memory {
+    ($($name:ident => $real:path,)*) => {$(
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            naked_asm!(
+                "mov byte ptr [rip + {flag}], 1",
+                "jmp qword ptr [rip + {real}]",
+                flag = sym lifecycle::MAY_SHARE_MEMORY,
+                real = sym $real,
+            )
+        }
+    )*};
+}
+
+sharing_memory! {
+    vfork => real::VFORK,
+    clone => real::CLONE,
 }

@@ -8,15 +8,19 @@
 //! | a Rust program's global allocator | [`RecordedGlobal`] |
 //! | a C or C++ program's own pools | the header from `replay record --print-header` |
 //!
-//! All work alike. Each thread stores raw records in a *ring* of its own, in shared memory, with a
-//! *ticket* from its process's counter. One *collector* merges the rings by ticket and writes the
-//! log. A process *image* is what runs between a fork or an exec and the next exec or the exit.
+//! All work alike. Each thread stores raw records in a *ring* of its own, in shared memory. Each
+//! record has a *ticket*, the next number from its process's counter. One *collector* merges the
+//! rings by ticket and writes the log. A process *image* is what runs between a fork or an exec and
+//! the next exec or the exit. A *lifeline* is a lock that a thread holds for life, and it is *cut*
+//! when the thread ends.
 
 // Imports point down this list: command and library, collector, shared_memory, wire, unwind.
 mod arena_kind;
 mod collector;
 mod command;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod library;
 mod shared_memory;
 mod unwind;

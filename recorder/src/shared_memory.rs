@@ -88,7 +88,8 @@ impl Drop for SharedMemory {
     }
 }
 
-/// While this lives, writers with a full ring wait for its thread.
+/// Held by the collector. While it lives, a thread with a full ring waits for the collector to read
+/// it.
 pub(crate) struct Ownership<'a>(&'a Segment, PhantomData<*const ()>);
 
 impl<'a> Ownership<'a> {

@@ -15,6 +15,8 @@ fn the_c_header_keeps_its_calls_and_their_numbers() {
         "free pool=0x10 address=0x100",
         "pool-reset pool=0x10",
         "mark text=\"moment\"",
+        "realloc pool=0x10 old=0x100 address=0x100 size=24 align=8",
+        "free pool=0x10 address=0x100",
         "pool-destroy pool=0x10",
     ];
     for way in ["-DBY_NAME", "-DBY_NUMBER"] {

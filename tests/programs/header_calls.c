@@ -1,5 +1,5 @@
 /* Makes every call of heapreplay.h: with BY_NAME through pointers of the promised types, and with
-   BY_NUMBER as a program that was built with the first release's header does. */
+   BY_NUMBER as a program that was built with an earlier header does. */
 #include "heapreplay.h"
 
 #define POOL ((const void *)0x10)
@@ -14,12 +14,19 @@ int main(void) {
     void (*reset)(const void *) = heapreplay_pool_reset;
     void (*mark)(const char *) = heapreplay_mark;
     void (*destroy)(const void *) = heapreplay_pool_destroy;
+    void (*resize)(const void *, const void *, size_t, size_t) = heapreplay_resize;
+    void (*save)(const void *, size_t) = heapreplay_pool_save;
+    void (*rewind)(const void *, size_t) = heapreplay_pool_rewind;
     create(POOL, "name");
     alloc(POOL, BLOCK, 64, 8);
     cut(POOL, BLOCK, 64, 32);
     release(POOL, BLOCK);
     reset(POOL);
     mark("moment");
+    save(POOL, 5);
+    alloc(POOL, BLOCK, 16, 8);
+    resize(POOL, BLOCK, 24, 8);
+    rewind(POOL, 5);
     destroy(POOL);
 }
 #else
@@ -32,6 +39,10 @@ int main(void) {
     heapreplay_event_v1(5, POOL, BLOCK, 0, 0);
     heapreplay_event_v1(3, POOL, NULL, 0, 0);
     heapreplay_event_v1(6, NULL, "moment", 0, 0);
+    heapreplay_event_v1(8, POOL, NULL, 5, 0);
+    heapreplay_event_v1(4, POOL, BLOCK, 16, 8);
+    heapreplay_event_v1(7, POOL, BLOCK, 24, 8);
+    heapreplay_event_v1(9, POOL, NULL, 5, 0);
     heapreplay_event_v1(2, POOL, NULL, 0, 0);
 }
 #endif

@@ -24,6 +24,16 @@ fn on_a_full_disk_the_program_finishes_and_the_log_so_far_replays() {
     let run = scratch.replay(&["app.evlog", "--json"]).expect(0).json();
     assert_eq!(run["complete"], false);
     assert!(run["allocs"].as_u64() > Some(1000), "{run}");
+    let log = Log::read(&scratch.path("app.evlog"));
+    let held: usize = ["alloc", "free", "realloc"]
+        .map(|name| log.count(name))
+        .iter()
+        .sum();
+    let summary = ran.stderr.replace(',', "");
+    assert!(
+        summary.contains(&format!("Recorded {held} calls")),
+        "{held}: {ran:?}"
+    );
 }
 
 #[test]

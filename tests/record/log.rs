@@ -172,7 +172,11 @@ fn check(records: &[Record]) -> Vec<(Record, u64)> {
                 ..
             } => (address, (Address::NULL, 0)),
             Event::Realloc {
-                old, address, size, ..
+                pool: Address::NULL,
+                old,
+                address,
+                size,
+                ..
             } if !address.is_null() || size == 0 => (old, (address, size)),
             Event::Touch {
                 address,

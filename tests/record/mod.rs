@@ -3,7 +3,9 @@
 mod calls;
 mod endings;
 mod files;
+mod harm;
 mod log;
+mod losses;
 mod memory;
 mod processes;
 mod threads;

@@ -31,6 +31,7 @@ pub struct LogFile {
     writer: Writer<File>,
     rotation: Option<Rotation>,
     earlier_bytes: u64,
+    earlier_records: u64,
 }
 
 impl LogFile {
@@ -58,6 +59,7 @@ impl LogFile {
             first,
             rotation,
             earlier_bytes: 0,
+            earlier_records: 0,
         })
     }
 
@@ -81,6 +83,7 @@ impl LogFile {
                 let next = rotation.start_piece(&mut self.first);
                 let next = next.inspect_err(|error| self.writer.fail(error))?;
                 self.writer.end(BlockKind::Continued)?;
+                self.earlier_records += self.writer.records_written;
                 self.earlier_bytes = std::mem::replace(&mut self.writer, next).bytes_written();
             }
             self.writer.write(record)?;
@@ -99,6 +102,11 @@ impl LogFile {
     pub fn finish(mut self) -> io::Result<u64> {
         self.writer.end(BlockKind::End)?;
         Ok(self.bytes_written())
+    }
+
+    /// How many of the records so far have reached the disk, counting those of dropped pieces.
+    pub fn records_written(&self) -> u64 {
+        self.earlier_records + self.writer.records_written
     }
 
     /// The size on disk, over the pieces that are kept.

@@ -26,6 +26,10 @@ pub struct Writer<W: Write> {
     /// The kind of the block being filled.
     pub(super) kind: BlockKind,
     bytes_written: u64,
+    /// The records in the blocks that have been written, other than those of an opening state.
+    pub(super) records_written: u64,
+    /// The records in the block being filled.
+    pending_records: u64,
     failure: Option<(io::ErrorKind, String)>,
 }
 
@@ -46,6 +50,8 @@ impl<W: Write> Writer<W> {
             block: Vec::new(),
             kind: BlockKind::Records,
             bytes_written: header.len() as u64,
+            records_written: 0,
+            pending_records: 0,
             failure: None,
         })
     }
@@ -59,6 +65,7 @@ impl<W: Write> Writer<W> {
     pub(super) fn write_all(&mut self, mut records: &[Record]) -> io::Result<()> {
         while !records.is_empty() {
             let taken = self.encoder.encode_some(records);
+            self.pending_records += *taken.as_ref().unwrap_or(&0) as u64;
             if self.pending_bytes() >= BLOCK_BYTES || self.failure.is_some() {
                 self.end_block()?;
             }
@@ -106,6 +113,10 @@ impl<W: Write> Writer<W> {
             None => self.compress().and_then(|()| self.put_block(self.kind)),
         };
         self.encoder.columns.clear();
+        let records = std::mem::take(&mut self.pending_records);
+        if result.is_ok() && self.kind == BlockKind::Records {
+            self.records_written += records;
+        }
         result.inspect_err(|error| self.fail(error))
     }
 

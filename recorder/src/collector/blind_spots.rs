@@ -1,11 +1,12 @@
 //! Keeps track of the programs that ran unrecorded, or whose allocator could not be seen.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
 use heapreplay_format::Text;
 
+use super::memory::Missed;
 use super::output::Output;
 use crate::wire::segment::Segment;
 
@@ -21,14 +22,17 @@ pub(super) struct Launch {
     path: Text,
     /// The number in the log of the process that launched it.
     by: u32,
+    /// Whether it inherits a seccomp filter that the program added.
+    is_filtered: bool,
     at: Instant,
 }
 
 impl Launch {
-    pub(super) fn new(path: Text, by: u32) -> Launch {
+    pub(super) fn new(path: Text, by: u32, is_filtered: bool) -> Launch {
         Launch {
             path,
             by,
+            is_filtered,
             at: Instant::now(),
         }
     }
@@ -41,10 +45,14 @@ impl Launch {
 #[derive(Default)]
 pub(super) struct BlindSpots {
     expected: HashMap<Pid, Launch>,
-    /// Processes that joined before their parent said that they would.
+    /// Processes that joined before the record of their launch was read.
     unexpected: HashSet<Pid>,
     /// Programs that ran and never joined.
     unseen: BTreeSet<Text>,
+    /// The same, for those that were under a seccomp filter.
+    filtered: BTreeSet<Text>,
+    /// Programs that were recorded, and showed a sign that some of their calls were not.
+    missed: BTreeMap<Missed, BTreeSet<Text>>,
     /// Programs whose own malloc hides ours.
     bypassing: BTreeSet<Text>,
     /// Programs that lose over a tenth of their address space to the rings.
@@ -76,9 +84,22 @@ impl BlindSpots {
     }
 
     pub(super) fn never_joined(&mut self, launch: Option<Launch>) {
-        if self.unseen.len() <= NAMED {
-            self.unseen.extend(launch.map(|launch| launch.path));
+        if let Some(launch) = launch {
+            let programs = if launch.is_filtered {
+                &mut self.filtered
+            } else {
+                &mut self.unseen
+            };
+            add_program(programs, launch.path.as_bytes());
         }
+    }
+
+    pub(super) fn missed_calls(&mut self, command: &Text, sign: Missed) {
+        let mut words = command.as_bytes().split(|&byte| byte == b' ');
+        add_program(
+            self.missed.entry(sign).or_default(),
+            words.next().unwrap_or_default(),
+        );
     }
 
     /// Notes what a program says of itself as it joins.
@@ -88,8 +109,14 @@ impl BlindSpots {
             (own_malloc, &mut self.bypassing),
             (is_cramped, &mut self.cramped),
         ] {
-            if applies && programs.len() <= NAMED {
-                programs.extend(arguments.split(|&byte| byte == 0).next().map(Text::from));
+            if applies {
+                add_program(
+                    programs,
+                    arguments
+                        .split(|&byte| byte == 0)
+                        .next()
+                        .unwrap_or_default(),
+                );
             }
         }
     }
@@ -110,8 +137,9 @@ impl BlindSpots {
         /// Memory that needs no explaining: code, stacks and our own rings.
         const UNREMARKABLE_BYTES: u64 = 32 << 20;
 
-        self.unseen
-            .extend(self.expected.drain().map(|(_, launch)| launch.path));
+        for launch in std::mem::take(&mut self.expected).into_values() {
+            self.never_joined(Some(launch));
+        }
         report_running(
             running,
             "; --wait records until every process has ended",
@@ -119,6 +147,20 @@ impl BlindSpots {
         );
         if let Some(programs) = list(&self.unseen) {
             output.warn(format!("ran but could not be recorded, being static, setuid, 32-bit, short of address space or cut off from the preload library: {programs}"));
+        }
+        if let Some(programs) = list(&self.filtered) {
+            output.warn(format!("ran but could not be recorded, under a seccomp filter: {programs}; to be recorded, a program must be allowed shmat as it starts, so allow that or turn the filter off"));
+        }
+        for (sign, programs) in &self.missed {
+            let sign = match sign {
+                Missed::UnknownFrees => "frees blocks that the log never saw made",
+                Missed::UnexplainedMemory => {
+                    "has far more in its heap than the logged blocks explain"
+                }
+            };
+            if let Some(programs) = list(&(programs - &self.bypassing)) {
+                output.warn(format!("some calls were missed, since the program {sign}: {programs}; it may use its allocator's own functions, such as mallocx or __libc_malloc, which cannot be seen"));
+            }
         }
         if let Some(programs) = list(&self.cramped) {
             let rings = size_of::<Segment>().div_ceil(1 << 20);
@@ -142,6 +184,13 @@ pub(super) fn report_running(running: &BTreeSet<Pid>, advice: &str, output: &mut
         output.warn(format!(
             "still running, and no longer recorded: pid {pids}{advice}"
         ));
+    }
+}
+
+/// Keeps one more name than a warning shows, so that it can say that there were more.
+fn add_program(programs: &mut BTreeSet<Text>, name: &[u8]) {
+    if programs.len() <= NAMED {
+        programs.insert(name.into());
     }
 }
 

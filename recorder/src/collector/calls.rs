@@ -1,19 +1,22 @@
 //! Writes one process's allocations, frees and resizes, keeping the order exact per address.
 //!
-//! A realloc releases its old block somewhere between its two records. It is written at the
-//! second, unless another thread is given the old address first: then it goes just before that.
+//! A realloc has a record before the real call and one after, and releases its old block somewhere
+//! between them. It is normally logged at the second. But if another thread is given the old
+//! address before then, the realloc is logged early, just ahead of that thread's call.
 
 use heapreplay_format::{Address, Event};
 
 use super::interner::Interner;
 use super::lane::Lane;
+use super::marks::Marks;
 use super::memory::Memory;
 use super::output::Output;
 use super::ring_reader::Raw;
 use crate::wire::kind;
 
-/// Each realloc in a chain is given the old block of the next. Past this many, the last is written
-/// as a free and an allocation, since following a chain takes stack.
+/// Logging one realloc early can require logging another early, whose old block the first was
+/// given. Such a chain is followed by recursion, so past this length the last is logged as a free
+/// and an allocation instead.
 const MAX_CHAIN: u32 = 256;
 
 /// A realloc that has begun.
@@ -21,7 +24,8 @@ const MAX_CHAIN: u32 = 256;
 struct Resize {
     pool: Address,
     old: Address,
-    /// `None` if the thread is the parent's, and was in mid-call at the fork.
+    /// `None` if no thread will finish it: its thread has died, or was the parent's and in mid-call
+    /// at the fork.
     thread: Option<u32>,
     stage: Stage,
     stack: u32,
@@ -58,6 +62,7 @@ pub(super) struct Place<'a, 'ring, 'output> {
 pub(super) struct Calls {
     resizes: Vec<Resize>,
     pub(super) interner: Interner,
+    pub(super) marks: Marks,
 }
 
 impl Calls {
@@ -75,12 +80,13 @@ impl Calls {
                 })
                 .collect(),
             interner: self.interner.clone(),
+            marks: self.marks.clone(),
         }
     }
 
-    /// Whether no realloc is under way, so that each call can be written as it comes.
+    /// Whether no realloc is under way and no pool has a mark, so that calls need only be written.
     pub(super) fn is_settled(&self) -> bool {
-        self.resizes.is_empty()
+        self.resizes.is_empty() && self.marks.is_empty()
     }
 
     /// Writes a record whose kind is at most [`kind::REALLOC`].
@@ -116,6 +122,7 @@ impl Calls {
             _ => return self.end_resize(raw, thread, place),
         };
         self.vacate(pool, address, place)?;
+        self.marks.add_block(pool, address);
         place.write(thread, call);
         Ok(())
     }
@@ -129,6 +136,7 @@ impl Calls {
         place: &mut Place<'_, '_, '_>,
     ) {
         self.forget_inherited(pool, address);
+        self.marks.remove_block(pool, address);
         place.write(
             thread,
             Event::Free {
@@ -139,7 +147,8 @@ impl Calls {
         );
     }
 
-    /// The child uses the block, so the parent's realloc had not released it.
+    /// Drops a realloc that was under way in the parent at the fork. The child is using its old
+    /// block, so the realloc had not yet released that.
     fn forget_inherited(&mut self, pool: Address, address: Address) {
         if !self.resizes.is_empty() {
             self.resizes
@@ -179,7 +188,8 @@ impl Calls {
         thread: u32,
         place: &mut Place<'_, '_, '_>,
     ) -> Result<(), Awaited> {
-        // Marked first, so that making way for its new block cannot lead back to it.
+        // It is marked first. Otherwise, if it returned its old address, it would be found again as
+        // the realloc that must go before itself.
         self.resizes[index].stage = Stage::Written;
         let written = self.write_realloc(
             raw,
@@ -204,7 +214,9 @@ impl Calls {
         Ok(())
     }
 
-    /// Makes way for a new block at `address`. It only changes stages, so indices stay good.
+    /// If a realloc under way has `address` as its old block, logs that realloc now, so that a new
+    /// block can be logged there. It removes nothing from `resizes`, so the caller's indices stay
+    /// valid.
     fn vacate(
         &mut self,
         pool: Address,
@@ -248,7 +260,8 @@ impl Calls {
         Ok(())
     }
 
-    /// Closes the reallocs of a thread that died in them. Nothing will end them now.
+    /// Disowns the reallocs that a thread was in when it died, since no second record will come for
+    /// them.
     pub(super) fn thread_ended(&mut self, thread: u32) {
         for resize in self
             .resizes

@@ -95,8 +95,6 @@ pub(super) fn event(raw: Raw<'_>, stack: u32) -> Option<Event> {
     let (address, size) = (raw.address(1), raw.field(2));
     Some(match raw.kind() {
         kind::POOL_CREATE => PoolCreate { pool, arena: raw.address(1), class: raw.text(2) },
-        kind::POOL_DESTROY => PoolDestroy { pool },
-        kind::POOL_RESET => PoolReset { pool },
         kind::LABEL => Label { address: raw.address(0), text: raw.text(1) },
         kind::MARK => Mark { text: raw.text(0) },
         kind::LIBRARY => {

@@ -10,6 +10,7 @@ use heapreplay_format::{Event, Text};
 
 use super::blind_spots::{BlindSpots, Launch, Pid, exists, report_running};
 use super::image::Inheritance;
+use super::memory::Missed;
 use super::output::Output;
 use super::ring_reader::Raw;
 use crate::wire::kind;
@@ -25,10 +26,11 @@ struct Member {
     pid: Pid,
     process: u32,
     command: Text,
-    /// Whether all that it has published is written.
+    /// Whether every record in its rings has been logged.
     drained: bool,
     has_threads: bool,
-    /// The time in the log at which it was last seen with a thread, or first without one.
+    /// When it ended, once it has: the time at which its last thread was found gone and its rings
+    /// empty.
     micros: u64,
     status: Option<u32>,
     exec: Option<Launch>,
@@ -41,7 +43,7 @@ struct Unborn {
     child: ImageId,
     pid: Pid,
     parent: ImageId,
-    /// The ticket of the parent's warning of the fork.
+    /// The ticket of the parent's FORKING record.
     marker: u64,
     /// The parent's first ticket after the fork.
     place: u64,
@@ -53,7 +55,9 @@ pub(crate) struct Family {
     /// Images that have joined but not started, with the round of joining and the pid if known.
     waiting: BTreeMap<ImageId, (u64, Option<Pid>)>,
     unborn: Vec<Unborn>,
+    /// Forked children that have started in the log, until their images take over.
     born: HashMap<ImageId, Inheritance>,
+    /// The signals that killed processes, as their parents reported them.
     signals: HashMap<Pid, u32>,
     /// The command that we ran.
     pub(crate) root: Option<Pid>,
@@ -137,7 +141,9 @@ impl Family {
         {
             return None;
         }
-        // A namesake that is running and announced no exec is in another pid namespace.
+        // An exec keeps the pid, so this image replaces an earlier one with that pid. But if that
+        // one is still running and announced no exec, it is another process in another pid
+        // namespace.
         let replaced =
             |member: &Member| member.pid == pid && (member.exec.is_some() || !member.has_threads);
         let parent = match self.members.iter().rfind(|(_, member)| replaced(member)) {
@@ -207,7 +213,8 @@ impl Family {
         process
     }
 
-    /// The tickets at which children are waiting to be forked from an image.
+    /// For each child that waits to be started in the log, its parent's first ticket after the
+    /// fork.
     pub(super) fn fork_places(&self, parent: ImageId) -> impl Iterator<Item = u64> {
         self.unborn
             .iter()
@@ -221,7 +228,8 @@ impl Family {
             .any(|child| (child.parent, child.marker) == (parent, marker))
     }
 
-    /// Starts a child that waits at `place`. It is `exact` unless the parent is already past that.
+    /// Starts the child that was forked just before the parent's ticket `place`. The fork is
+    /// `exact` unless later records of the parent have been logged already.
     pub(super) fn fork(
         &mut self,
         parent: ImageId,
@@ -257,11 +265,11 @@ impl Family {
         }
     }
 
-    pub(super) fn launch(&mut self, id: ImageId, pid: Pid, path: Text) {
+    pub(super) fn launch(&mut self, id: ImageId, pid: Pid, path: Text, is_filtered: bool) {
         let Some(member) = self.members.get_mut(&id) else {
             return;
         };
-        let launch = Launch::new(path, member.process);
+        let launch = Launch::new(path, member.process, is_filtered);
         if member.pid == pid {
             member.exec = Some(launch);
         } else {
@@ -282,6 +290,12 @@ impl Family {
         }
     }
 
+    pub(super) fn missed_calls(&mut self, id: ImageId, sign: Missed) {
+        if let Some(member) = self.members.get(&id) {
+            self.blind_spots.missed_calls(&member.command, sign);
+        }
+    }
+
     pub(super) fn killed(&mut self, pid: Pid, signal: u32) {
         self.signals.insert(pid, signal);
     }
@@ -299,7 +313,9 @@ impl Family {
 
     /// Ends the images that are known to be over.
     pub(super) fn sweep(&mut self, now: Instant, output: &mut Output<'_>) {
-        // A ring found by the round after an exit may be a last thread's, or a successor's.
+        // A process that seems gone may yet turn out to have another thread, or to have run a new
+        // program. Either shows as a new ring within a round. So an image ends only once that round
+        // is over and every image found by then has started.
         let settled = self
             .waiting
             .values()
@@ -375,7 +391,8 @@ impl Family {
         if output.error().is_some() {
             return;
         }
-        // Without a command, the first process is the one that ends the log.
+        // A Rust program that records itself is process 0, and is always still running when its log
+        // ends.
         let outlives = |member: &&Member| self.root.is_some() || member.process != 0;
         let running = self.members.values().filter(outlives);
         let running = running.map(|member| member.pid).collect();

@@ -1,8 +1,13 @@
 //! Numbers the stacks that threads send, so that the log holds each frame and stack once.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use hashbrown::HashMap;
 use heapreplay_format::{Address, Event, Text};
 
+use super::blind_spots::Pid;
+use super::memory::working_folder;
 use super::ring_reader::Raw;
 use crate::unwind::message::{
     ADDRESS_BITS, HIDDEN, MAX_DEPTH, MODULE, MODULE_FIELDS, MODULE_SLOTS,
@@ -25,7 +30,7 @@ struct Module {
 }
 
 impl Module {
-    fn decode(message: Raw<'_>) -> Option<Module> {
+    fn decode(message: Raw<'_>, thread_id: Pid) -> Option<Module> {
         let [address, size, bias, id_length, path_length] =
             [1, 2, 3, 4, 5].map(|at| message.field(at));
         let words = (MODULE_FIELDS as u64..message.words() - 1).map(|at| message.field(at));
@@ -37,13 +42,27 @@ impl Module {
             size,
             bias,
             build_id: build_id.into(),
-            path: path.get(..path_length as usize)?.into(),
+            path: absolute(path.get(..path_length as usize)?, thread_id),
         })
     }
 
     fn overlaps(&self, address: u64, size: u64) -> bool {
         self.address < address.saturating_add(size)
             && address < self.address.saturating_add(self.size)
+    }
+}
+
+/// The loader keeps a library's path as it was given, which may be relative. A name with no slash
+/// at all is the vdso's, which has no file.
+fn absolute(path: &[u8], thread_id: Pid) -> Text {
+    let is_relative = !path.starts_with(b"/") && path.contains(&b'/');
+    match is_relative.then(|| working_folder(thread_id)) {
+        Some(Ok(folder)) => folder
+            .join(OsStr::from_bytes(path))
+            .as_os_str()
+            .as_bytes()
+            .into(),
+        _ => path.into(),
     }
 }
 
@@ -85,13 +104,15 @@ impl Interner {
     pub(super) fn receive(
         &mut self,
         thread: &mut ThreadStacks,
+        thread_id: Pid,
         message: Raw<'_>,
         emit: &mut impl FnMut(Event),
     ) {
         let first = message.field(0);
         if first & MODULE != 0 {
             thread.slots.resize(MODULE_SLOTS, 0);
-            let module = Module::decode(message).and_then(|module| self.number_module(module));
+            let module =
+                Module::decode(message, thread_id).and_then(|module| self.number_module(module));
             thread.slots[first as usize % MODULE_SLOTS] = module.unwrap_or(0);
             return;
         }
@@ -147,7 +168,8 @@ impl Interner {
         id
     }
 
-    /// Makes the log say that `number`, and no other module, is what holds a return address.
+    /// Before a frame at `address` is logged, logs the load of its module `number`, and the unload
+    /// of any other module that the log has in that place.
     fn load(&mut self, number: u32, address: u64, emit: &mut impl FnMut(Event)) {
         if self.loaded.contains(&number) {
             return;

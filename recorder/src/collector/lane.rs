@@ -1,4 +1,4 @@
-//! One thread's ring, from the collector's side.
+//! A *lane* is one thread's ring, with what the collector knows of that thread.
 
 use std::sync::atomic::Ordering;
 

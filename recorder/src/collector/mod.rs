@@ -10,10 +10,15 @@ mod family;
 mod image;
 mod interner;
 mod lane;
+mod marks;
 mod memory;
 mod output;
 mod plain;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod rig;
 mod ring_reader;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
@@ -30,8 +35,9 @@ use crate::shared_memory::Ownership;
 use crate::wire::segment::{LOST_CALL, LOST_THREAD, RINGS, Segment};
 use crate::wire::sys;
 
+/// How long the collector sleeps between rounds.
 const NAP: Duration = Duration::from_millis(1);
-/// The sleep of a collector with nothing to do. Any record ends it.
+/// How long an idle collector sleeps. Any new record wakes it.
 const DOZE: Duration = Duration::from_millis(100);
 const IDLE_ROUNDS_BEFORE_DOZING: u32 = 8;
 const OVERWRITTEN: &str = "the program wrote over the recorder's memory";
@@ -77,7 +83,9 @@ impl<'a> Collector<'a> {
         } else {
             0
         };
-        // A nap comes between raising the flag and trusting it, for records that just missed it.
+        // A thread may write a record just before it could see the flag, and so not wake us. After
+        // raising the flag we therefore take one more short sleep, and look again, before any long
+        // one.
         if was_dozing != (self.idle_rounds >= IDLE_ROUNDS_BEFORE_DOZING)
             && self.idle_rounds <= IDLE_ROUNDS_BEFORE_DOZING
         {
@@ -116,18 +124,8 @@ impl<'a> Collector<'a> {
     pub(crate) fn finish(&mut self) {
         self.segment.close();
         if self.output.error().is_none() {
-            for image in self
-                .images
-                .values_mut()
-                .filter(|image| !image.lanes.is_empty())
-            {
-                image.memory.measure(
-                    memory::Subject::Process,
-                    || true,
-                    &image.lanes,
-                    &mut self.output,
-                );
-                image.memory.end(&image.lanes, &mut self.output);
+            for image in self.images.values_mut() {
+                image.stop_following(&mut self.family, &mut self.output);
             }
         }
         self.family.finish(&mut self.output);
@@ -155,7 +153,8 @@ impl<'a> Collector<'a> {
             image.survey(&self.family);
         }
         total.busy = self.find_new_rings();
-        // After the survey, so that no record that follows a loss is written.
+        // This is checked after the survey. A loss that happens later is past every image's
+        // horizon, so no record that follows a loss is written.
         if let Some(reason) = self.loss() {
             return self.give_up(&reason);
         }
@@ -172,7 +171,8 @@ impl<'a> Collector<'a> {
         self.output.pass_on();
         self.images.retain(|&id, image| {
             let ended = !self.family.knows(id);
-            // The kernel does not cut the lifeline of a thread, other than the first, that execs.
+            // When a thread other than the first execs, the kernel leaves its lifeline uncut. So
+            // the rings of an ended image are taken back here, whatever their lifelines say.
             image.lanes.iter().filter(|_| ended).for_each(Lane::recycle);
             !ended
         });
@@ -187,7 +187,7 @@ impl<'a> Collector<'a> {
         total
     }
 
-    /// Returns whether there were any.
+    /// Adds the rings that threads have taken since the last round. Returns whether there were any.
     fn find_new_rings(&mut self) -> bool {
         let mut found = false;
         for (group, announced) in self.segment.header.announced.iter().enumerate() {

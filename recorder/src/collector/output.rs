@@ -11,7 +11,7 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 /// Calls go to the log this many at a time, which stay in the first-level cache.
 const BATCH_RECORDS: usize = 256;
 
-/// Sees each record as it is written, and none at each round of the collector.
+/// Is called with each record as it is logged, and with `None` at each round of the collector.
 pub(crate) type Watcher<'a> = &'a mut dyn FnMut(Option<&Record>);
 
 pub(crate) struct Output<'a> {
@@ -26,10 +26,15 @@ pub(crate) struct Output<'a> {
     began: Instant,
     flushed: Instant,
     unflushed: bool,
-    /// The first blocks are small, so that a disk with little room still gets some whole.
+    /// The count of calls at which to flush next. Early flushes make the log's first blocks small,
+    /// so that even a nearly full disk holds some of them whole.
     next_early_flush: u64,
     micros: u64,
-    /// Allocations, frees and resizes.
+    /// How many records the log has been given.
+    records: u64,
+    /// The place among those of each record since the last flush that is not a call.
+    unflushed_others: Vec<u64>,
+    /// Allocations, frees and resizes. After an error, only those that reached the disk.
     pub(crate) calls: u64,
     /// The sizes of all successful requests, added up.
     pub(crate) requested_bytes: u64,
@@ -51,6 +56,8 @@ impl<'a> Output<'a> {
             unflushed: true,
             next_early_flush: 1 << 11,
             micros: 0,
+            records: 0,
+            unflushed_others: Vec::new(),
             calls: 0,
             requested_bytes: 0,
             log_bytes: 0,
@@ -71,6 +78,7 @@ impl<'a> Output<'a> {
     pub(super) fn write(&mut self, process: u32, thread: u32, event: Event) {
         self.pass_on();
         self.batch[0] = self.record(process, thread, event);
+        self.unflushed_others.push(self.records);
         self.deliver(1);
         self.batch[0].event = Event::ThreadEnd {};
     }
@@ -96,7 +104,8 @@ impl<'a> Output<'a> {
             self.requested_bytes = self.requested_bytes.saturating_add(size);
         }
         let record = self.record(process, thread, call);
-        // It takes the place of another call, which owns nothing.
+        // The record that it replaces is a call too. Those own no memory, so there is no need to
+        // drop it.
         std::mem::forget(std::mem::replace(
             &mut self.batch[self.waiting % BATCH_RECORDS],
             record,
@@ -121,8 +130,10 @@ impl<'a> Output<'a> {
     #[inline(never)]
     pub(super) fn pass_on(&mut self) {
         let waiting = std::mem::take(&mut self.waiting);
+        if self.log.is_some() {
+            self.calls += waiting as u64;
+        }
         self.deliver(waiting);
-        self.calls += waiting as u64;
         if self.calls >= self.next_early_flush {
             self.next_early_flush = self.calls.saturating_mul(4);
             self.flush();
@@ -135,6 +146,7 @@ impl<'a> Output<'a> {
             records.iter().for_each(|record| watcher(Some(record)));
         }
         self.unflushed |= count > 0;
+        self.records += count as u64;
         if let Some(Err(error)) = self.log.as_mut().map(|log| log.write_all(records)) {
             self.fail(error);
         }
@@ -178,6 +190,7 @@ impl<'a> Output<'a> {
             Some(Err(error)) => self.fail(error),
             None => {}
         }
+        self.unflushed_others.clear();
     }
 
     pub(super) fn finish(&mut self) {
@@ -194,12 +207,18 @@ impl<'a> Output<'a> {
         self.failure_untold = true;
         if let Some(log) = self.log.take() {
             self.log_bytes = log.bytes_written();
+            let stored = log.records_written();
+            let others = self
+                .unflushed_others
+                .iter()
+                .filter(|&&place| place >= stored);
+            self.calls -= self.records - stored - others.count() as u64;
         }
         self.error = Some(error);
     }
 
-    /// Warns, once, that the log failed. The rings must be closed by now: a thread that waits for
-    /// room in one may hold the lock that a warning needs.
+    /// Warns, once, that the log failed. The rings must be closed first. Otherwise a thread of the
+    /// program could be waiting for room in its ring while it holds the lock that a warning needs.
     pub(super) fn tell_of_failure(&mut self) {
         if let Some(error) = &self.error
             && std::mem::take(&mut self.failure_untold)

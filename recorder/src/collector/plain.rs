@@ -1,4 +1,4 @@
-//! The short way for a run of one thread's calls with nothing of another thread's among them.
+//! The fast path: logs a run of one thread's calls that no other thread's records come between.
 
 use prefetch_index::prefetch_index;
 
@@ -7,7 +7,8 @@ use super::output::Output;
 use super::ring_reader::RingReader;
 use crate::wire::kind;
 
-/// The records to come are still in the cache of the core that wrote them.
+/// How far ahead the ring is prefetched. Its words are still in the cache of the core that wrote
+/// them.
 const PREFETCH_WORDS: u64 = 256;
 
 /// Writes whole calls while their tickets are below `bound`. No realloc may be under way.

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 static STREAM_WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
-/// Before `main`, Rust opens any standard stream that is closed.
+/// Rust's runtime opens any closed standard stream before `main` starts, so this runs earlier to
+/// see which were closed.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static NOTE_FIRST_STATE: extern "C" fn() = {

@@ -113,7 +113,8 @@ impl<'a> CommandRecorder<'a> {
         let signals = Signals::hold(&inherited).map_err(Error::system("start a process"))?;
         let library = library::install().map_err(Error::system("store the preload library"))?;
         let memory = SharedMemory::new()?;
-        // To let go of the collector's line would be to follow pointers that the command can change.
+        // The memory is leaked. To unmap it we would have to unlock the collector's lifeline, and
+        // that follows pointers in the shared memory, which the command can overwrite.
         let memory = &*Box::leak(Box::new(memory));
         // SAFETY: the memory is new, and is never dropped.
         let ownership = unsafe { memory.own() }.map_err(Error::system("share memory"))?;
@@ -145,7 +146,7 @@ impl<'a> CommandRecorder<'a> {
         {
             discard(&path);
             return Err(unrecordable(
-                "it ran, but never loaded the preload library. It must be a dynamically linked glibc program whose libraries can all be found",
+                "it never loaded the preload library, and may not have started at all; look for a message from the loader above. It must be dynamically linked with glibc 2.28 or later, and all its libraries must be found",
             ));
         }
         collector.finish();
@@ -186,7 +187,8 @@ fn discard(path: &Path) {
     }
 }
 
-/// A panic waits for the command to end, so the command must stop waiting for room in its rings.
+/// Closes the recording if the collector panics. The panic waits for the command to end, and the
+/// command would otherwise wait for ever for room in its rings.
 struct CloseOnPanic<'a>(&'a Segment);
 
 impl Drop for CloseOnPanic<'_> {
@@ -197,7 +199,7 @@ impl Drop for CloseOnPanic<'_> {
     }
 }
 
-/// Collects until the command and its stragglers are over.
+/// Collects until the command has ended, and then for a while for any processes that outlive it.
 fn collect(
     collector: &mut Collector<'_>,
     segment: &Segment,
@@ -249,7 +251,8 @@ fn supervise(signals: &Signals, pid: libc::pid_t) -> (ExitStatus, u64) {
         if unsafe { libc::wait4(pid, &mut status, libc::WNOHANG, &mut usage) } != 0 {
             return (ExitStatus::from_raw(status), usage.ru_maxrss as u64 * 1024);
         }
-        // The timeout serves a caller whose other threads take SIGCHLD.
+        // SIGCHLD normally ends this wait. The timeout is for a caller with other threads, which
+        // may take it.
         let signal = signals.next(Duration::from_millis(250));
         if let Some(signal) = signal.filter(|signal| signal.number != libc::SIGCHLD) {
             signals.pass_on(signal, pid);

@@ -22,7 +22,7 @@ const OTHER_LIBC: &str = "it uses musl, which cannot load the preload library. L
     or, in Rust, wrap its allocator in heapreplay_recorder::RecordedGlobal";
 const NARROW: &str = "it is a 32-bit program. Record a 64-bit build";
 
-/// Refuses a program that cannot be recorded. One that cannot be read gets the benefit of the doubt.
+/// Refuses a program that cannot be recorded. One whose file cannot be read is let through.
 pub(super) fn check(program: &OsStr) -> Result<(), Error> {
     let path = locate(program).map_err(|source| Error::Run {
         program: program.into(),
@@ -43,7 +43,8 @@ pub(super) fn check(program: &OsStr) -> Result<(), Error> {
     }
 }
 
-/// Finds the program as `execvp` will, so that a mistyped name costs nobody an earlier log.
+/// Finds the program as `execvp` will. It is done before the log is opened, so that a mistyped name
+/// does not overwrite an earlier log.
 fn locate(program: &OsStr) -> io::Result<PathBuf> {
     let runnable = |path: PathBuf| match path.metadata()? {
         file if file.is_file() && file.mode() & 0o111 != 0 => Ok(path),

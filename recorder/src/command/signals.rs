@@ -16,7 +16,8 @@ use libc::{c_int, pid_t, sigset_t};
 /// The signals that ask a program to stop.
 pub(super) const STOPPING: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 const OTHERS: [c_int; 4] = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGWINCH];
-/// `timeout` signals its child and then its group. This gives the second time to arrive.
+/// `timeout` sends its signal twice: to its child, which is us, and then to the whole group. We
+/// wait this long for the second, so that the command does not get one from us as well.
 const GROUP_DELAY: Duration = Duration::from_millis(5);
 const NO_WAIT: libc::timespec = libc::timespec {
     tv_sec: 0,
@@ -25,7 +26,7 @@ const NO_WAIT: libc::timespec = libc::timespec {
 
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
-/// Before `main`, Rust ignores SIGPIPE.
+/// Rust's runtime ignores SIGPIPE before `main` starts, so this runs earlier to see how it was set.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static NOTE_FIRST_STATE: extern "C" fn() = {
@@ -173,7 +174,8 @@ impl Signals {
 impl Drop for Signals {
     fn drop(&mut self) {
         self.witness = None;
-        // These were meant for the command, which is over.
+        // Any signals still pending were meant for the command, which has ended, so they are
+        // dropped.
         let held = set_of(awaited().chain([libc::SIGXFSZ]));
         take_pending(&held);
         // SAFETY: this is the state that `hold` found.
@@ -184,8 +186,8 @@ impl Drop for Signals {
     }
 }
 
-/// An idle process in our group. A signal does not say whether it was sent to the whole group,
-/// but only then does the witness get it too.
+/// An idle helper process in our process group. A signal does not say whether it was sent to us
+/// alone or to the whole group, but only in the second case does the witness get it too.
 struct Witness {
     pid: pid_t,
     socket: UnixStream,

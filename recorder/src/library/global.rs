@@ -20,7 +20,7 @@ const STACKS_VARIABLE: &CStr = c"HEAPREPLAY_STACKS";
 static TRIED: AtomicBool = AtomicBool::new(false);
 static SESSION: OnceLock<Session> = OnceLock::new();
 
-// Neither has a destructor, so both serve to the thread's very end.
+// Neither has a destructor, so both can still be used while the thread's other destructors run.
 thread_local! {
     static THREAD: Thread = const { Thread::new() };
     /// Whether this thread's calls are the recorder's own, or the inner allocator's.

@@ -25,8 +25,9 @@ impl Drop for Connection {
     }
 }
 
-/// What the program and the collector tell each other. A channel would leave blocks behind in the
-/// calling thread, whose frees a recorded global allocator would then see.
+/// What the program and the collector tell each other. It is not a channel, because a channel
+/// allocates in the calling thread, and a recorded global allocator would later log those blocks'
+/// frees without their allocations.
 #[derive(Default)]
 struct Control {
     /// The log's name once it is open, or why it is not.
@@ -168,7 +169,8 @@ fn copy(error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), error.to_string())
 }
 
-/// The program's signals must keep going to its own threads.
+/// Starts a thread with every signal blocked, so that the program's signals keep going to its own
+/// threads.
 fn spawn_without_signals(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     // With a size given, std does not read the environment, whose lock the caller may hold.
     let builder = thread::Builder::new()
@@ -185,7 +187,8 @@ fn spawn_without_signals(work: impl FnOnce() + Send + 'static) -> io::Result<Joi
     }
 }
 
-/// Lets go of the memory and answers every flush, present and future, however the collector ends.
+/// When the collector ends, even by a panic, this unlocks its lifeline and releases every thread
+/// that waits for a flush, then or later.
 struct Farewell<'a>(&'a Mailbox, &'a SharedMemory);
 
 impl Drop for Farewell<'_> {

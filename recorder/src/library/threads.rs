@@ -14,7 +14,8 @@ impl Thread {
     }
 }
 
-/// Lets go of its rings before the memory that they are in can go.
+/// A thread's state for one recording. When dropped, it unlocks its rings' lifelines before the
+/// shared memory can be unmapped.
 struct Attachment {
     connection: Arc<Connection>,
     thread: Thread,
@@ -44,7 +45,8 @@ pub(super) fn attach(connection: &Arc<Connection>, thread: Thread) {
         connection: connection.clone(),
         thread,
     };
-    // In the thread's last destructors there is nowhere to keep it, and each call takes a ring.
+    // Once the thread's local storage is destroyed, the attachment cannot be kept. Each later call
+    // then takes a ring and gives it back.
     _ = ATTACHMENTS.try_with(|attachments| {
         if let Ok(mut attachments) = attachments.try_borrow_mut() {
             attachments.retain(|other| !other.connection.producer.segment.is_closed());

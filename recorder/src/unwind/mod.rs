@@ -12,4 +12,6 @@ pub(crate) mod message;
 #[cfg_attr(not(target_arch = "x86_64"), path = "unsupported.rs")]
 mod processor;
 
-pub(crate) use processor::{Registers, Walker};
+#[cfg(all(fuzzing, target_arch = "x86_64"))]
+pub(crate) use processor::look_up_rules;
+pub(crate) use processor::{Registers, Walker, prepare};

@@ -20,3 +20,5 @@ impl Walker {
         None
     }
 }
+
+pub(crate) fn prepare() {}

@@ -7,8 +7,9 @@
 use core::arch::asm;
 use core::sync::atomic::AtomicU64;
 
-/// Adds one and returns the old count, unless the process may have other threads. It is atomic to
-/// a signal handler but, unlike a locked add, does not wait for the program's pending stores.
+/// Adds one to the counter and returns the old count, or returns `None` if the process may have
+/// several threads. The add is one instruction, so a signal handler cannot split it. It has no
+/// `lock` prefix, which would make it wait for the program's pending stores.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub(crate) fn count_if_alone(counter: &AtomicU64) -> Option<u64> {

@@ -19,13 +19,15 @@ pub(crate) const REALLOC: u8 = 6;
 
 /// `pid, parent's pid, whether the program has its own malloc, its `ulimit -v`, arguments as a text`
 pub(crate) const START: u8 = 10;
-/// `pid, parent's image, ticket of its FORKING`. Its own ticket is the fork's place in the parent.
+/// `pid, parent's image, ticket of its FORKING`. This record's own ticket is the first that the
+/// parent gave out after the fork.
 pub(crate) const FORKED: u8 = 11;
 /// A fork is about to happen.
 pub(crate) const FORKING: u8 = 12;
 /// `ticket of the FORKING`
 pub(crate) const FORK_FAILED: u8 = 13;
-/// `pid, path as a text`: that process is to run another program, or with 0, one that cannot join.
+/// `pid, path as a text`: that process is about to run the program at the path. A pid of 0 means
+/// that the program is known to run unrecorded.
 pub(crate) const LAUNCH: u8 = 14;
 /// `pid`
 pub(crate) const LAUNCH_FAILED: u8 = 15;
@@ -44,7 +46,8 @@ pub(crate) const POOL_RESET: u8 = 22;
 pub(crate) const LABEL: u8 = 23;
 /// `text`
 pub(crate) const MARK: u8 = 24;
-/// One of `unwind::message`. A call has the last stack sent before it or, if any, its RESIZING.
+/// One of `unwind::message`. A call's stack is the last that its thread sent before the call's
+/// record or, for a realloc, before its RESIZING.
 pub(crate) const STACK: u8 = 25;
 
 /// It only gives the thread a ring.
@@ -68,5 +71,9 @@ pub(crate) const MALLOC_TRIM: u8 = 33;
 pub(crate) const MALLCTL: u8 = 34;
 /// `name as a text`: the program is linked with this library.
 pub(crate) const LIBRARY: u8 = 35;
+/// `pool, mark`
+pub(crate) const POOL_SAVE: u8 = 36;
+/// `pool, mark`: the blocks made since the last POOL_SAVE with this mark are released.
+pub(crate) const POOL_REWIND: u8 = 37;
 
 // 40 and up belong to arenas, which the preload library never sees.

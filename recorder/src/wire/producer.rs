@@ -8,7 +8,7 @@ mod stacks;
 use core::cell::Cell;
 use core::iter::{empty, once};
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering, compiler_fence};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering, compiler_fence};
 use core::time::Duration;
 
 use self::stacks::Walkers;
@@ -18,24 +18,24 @@ use super::{cpu, kind, sys};
 
 /// Longer texts are cut.
 const MAX_TEXT_BYTES: usize = 8000;
-/// How far ahead a ring's memory is called back from the collector's cache.
+/// How far ahead of the writer a ring's words are prefetched. The collector read them last, so they
+/// are in another core's cache.
 const PREFETCH_WORDS: u64 = 64;
 /// How often a thread with a full ring checks that there still is a collector.
 const LIVENESS_PERIOD: Duration = Duration::from_millis(50);
-/// How many milliseconds a thread waits for the ring of one that has ended.
+/// How many milliseconds a thread waits for a ring while running threads have them all.
 const RING_PATIENCE: u32 = 1000;
 
-/// One thread's hold on one ring. All zeros is a writer without a ring.
+/// A thread's place in the ring that it writes to. All zeros is a writer without a ring.
 pub(crate) struct Writer {
     /// The image for which the ring was taken, or 0.
     pub(crate) image: Cell<u32>,
     pub(crate) index: Cell<u32>,
-    /// The pid of the vfork child that took the ring for this thread, or 0. The ring ends with
-    /// that child, so each record checks who is writing it.
-    borrower: Cell<i32>,
+    /// Whether a record is being written, as a signal handler may find.
     busy: Cell<bool>,
     position: Cell<u64>,
-    /// The next position at which to look at the collector's progress, or 0 without a ring.
+    /// The writer has room up to this position, and must then check how far the collector has read.
+    /// It is 0 without a ring.
     pub(crate) checkpoint: Cell<u64>,
     /// Set once `checkpoint` is not 0.
     ring: Cell<MaybeUninit<Ring<'static>>>,
@@ -43,7 +43,8 @@ pub(crate) struct Writer {
 
 /// What a thread keeps for one [`Producer`]. All zeros is its first state.
 pub(crate) struct Thread {
-    /// The second serves a signal handler that interrupts the first.
+    /// The second writer is for a signal handler that interrupts the thread in the middle of a
+    /// record.
     pub(crate) writers: [Writer; 2],
     /// The ticket of the fork that this thread is making, or 0.
     fork: Cell<u64>,
@@ -60,15 +61,21 @@ impl Thread {
 
 /// A process's connection to a recording.
 pub(crate) struct Producer {
-    /// Private, so that a forked child's copy tells it exactly where the fork was.
+    /// The next ticket. It is not in the shared memory, so a forked child gets a copy, whose value
+    /// tells which of the parent's records came before the fork.
     tickets: Padded<AtomicU64>,
     pub(crate) segment: &'static Segment,
-    /// This image's number, in a page that a fork wipes.
+    /// This image's number. It is in a page that the kernel zeroes in a forked child, so any fork
+    /// is noticed at the child's next record.
     pub(crate) image: &'static AtomicU32,
-    /// The same, but a forked child still finds its parent's here.
+    /// A copy of `image` that a fork leaves alone, so a child finds its parent's number here.
     last_image: AtomicU32,
-    /// Tells this process from the child of a vfork, which runs in its memory.
+    /// The process's pid. The child of a vfork runs in this memory, and knows itself by having
+    /// another.
     pub(crate) pid: AtomicI32,
+    /// Whether the process came from a fork that the C library may not know of, and its first
+    /// thread has yet to take a ring.
+    is_raw_fork: AtomicBool,
     /// None unless the recording wants stacks.
     walkers: Option<Walkers>,
 }
@@ -93,15 +100,17 @@ impl Producer {
             image: unsafe { &*page.cast() },
             last_image: AtomicU32::new(0),
             pid: AtomicI32::new(0),
+            is_raw_fork: AtomicBool::new(false),
             walkers: if with_stacks {
                 Some(Walkers::new()?)
             } else {
                 None
             },
         };
-        producer.take_image_number();
+        let pid = sys::getpid();
+        producer.take_image_number(pid);
         let fields = [
-            sys::getpid() as u64,
+            pid as u64,
             sys::getppid() as u64,
             own_malloc.into(),
             sys::address_space_limit(),
@@ -110,15 +119,17 @@ impl Producer {
         Some(producer)
     }
 
-    /// Returns the number that the process had before.
-    fn take_image_number(&self) -> u32 {
+    /// Gives the process a new image number. Returns the old one, which after a fork is the
+    /// parent's.
+    fn take_image_number(&self, pid: i32) -> u32 {
         let image = self.segment.header.images.fetch_add(1, Ordering::Relaxed) + 1;
-        self.pid.store(sys::getpid(), Ordering::Relaxed);
+        self.pid.store(pid, Ordering::Relaxed);
         self.image.store(image, Ordering::Relaxed);
         self.last_image.swap(image, Ordering::Relaxed)
     }
 
-    /// Tells the collector to hold this process's records until it knows where the fork fell.
+    /// Warns the collector of a fork. It then logs no more of this process's records until the
+    /// child has said which of them came before the fork.
     pub(crate) fn before_fork(&self, thread: &Thread) {
         thread.fork.set(self.write(thread, kind::FORKING, []));
     }
@@ -126,8 +137,16 @@ impl Producer {
     /// To be called on both sides of a fork. Returns the fork's ticket in the parent.
     pub(crate) fn after_fork(&self, thread: &Thread) -> u64 {
         if self.image.load(Ordering::Relaxed) == 0 {
-            let parent = self.take_image_number();
-            let fields = [sys::getpid() as u64, parent.into(), thread.fork.get()];
+            // After the C library's own fork, the id of the child's only thread is its pid.
+            let is_raw = thread.fork.get() == 0;
+            let pid = if is_raw {
+                sys::getpid()
+            } else {
+                sys::thread_id() as i32
+            };
+            self.is_raw_fork.store(is_raw, Ordering::Relaxed);
+            let parent = self.take_image_number(pid);
+            let fields = [pid as u64, parent.into(), thread.fork.get()];
             self.write(thread, kind::FORKED, fields);
             self.segment.wake_collector();
         }
@@ -243,21 +262,19 @@ impl Producer {
         }
     }
 
-    /// Everything rare: a first record, a fork, a filling ring. Returns whether to write.
+    /// The slow path of writing a record: it notices a fork, takes a ring, or waits for room.
+    /// Returns whether the record can be written.
     #[cold]
     #[inline(never)]
     fn prepare(&self, thread: &Thread, writer: &Writer, words: u64) -> bool {
         sys::keeping_errno(|| {
             while !self.segment.is_closed() {
                 let image = self.image.load(Ordering::Relaxed);
-                let borrower = writer.borrower.get();
                 if image == 0 {
                     writer.busy.set(false);
                     self.after_fork(thread);
                     writer.busy.set(true);
-                } else if writer.image.get() != image
-                    || (borrower != 0 && borrower != sys::getpid())
-                {
+                } else if writer.image.get() != image {
                     self.claim_ring(writer, image);
                 } else if writer.checkpoint.get() == 0 {
                     break;
@@ -269,31 +286,21 @@ impl Producer {
         })
     }
 
-    /// Leaves the checkpoint at 0 if there is no ring to be had.
+    /// Gives the writer a new ring. If there is none to be had, its checkpoint stays at 0.
     fn claim_ring(&self, writer: &Writer, image: u32) {
         let header = &self.segment.header;
         writer.checkpoint.set(0);
         writer.image.set(image);
-        let (pid, own) = (sys::getpid(), self.pid.load(Ordering::Relaxed));
-        writer.borrower.set(if pid == own { 0 } else { pid });
-        let mut index = self.segment.take_ring();
-        for _ in 0..RING_PATIENCE {
-            if index.is_some() || header.losses.load(Ordering::Relaxed) & LOST_THREAD != 0 {
-                break;
-            }
-            self.segment.wake_collector();
-            sys::wait(&header.closed, 0, Duration::from_millis(1));
-            index = self.segment.take_ring();
-        }
-        // SAFETY: the slot is ours alone until announced, and `join` was promised that it stays.
-        let Some(index) = index.filter(|&index| unsafe { self.segment.slots[index].owner.hold() })
-        else {
+        let held = self
+            .wait_for_ring()
+            .and_then(|index| Some((index, self.hold(index)?)));
+        let Some((index, thread_id)) = held else {
             header.losses.fetch_or(LOST_THREAD, Ordering::Relaxed);
             return;
         };
         let slot = &self.segment.slots[index];
         slot.image.store(image, Ordering::Relaxed);
-        slot.thread_id.store(sys::thread_id(), Ordering::Relaxed);
+        slot.thread_id.store(thread_id, Ordering::Relaxed);
         header.announced[index / 64].fetch_or(1 << (index % 64), Ordering::Release);
         if let Some(walkers) = &self.walkers {
             // SAFETY: this thread has just taken the ring.
@@ -305,7 +312,50 @@ impl Producer {
         writer.checkpoint.set(1);
     }
 
-    /// Moves the checkpoint on if the record fits, and else sleeps for a while.
+    /// Takes a ring. If there is none, it waits for as long as the collector has some to give back.
+    fn wait_for_ring(&self) -> Option<usize> {
+        let header = &self.segment.header;
+        let mut patience = RING_PATIENCE;
+        loop {
+            let index = self.segment.take_ring();
+            let has_given_up = header.losses.load(Ordering::Relaxed) & LOST_THREAD != 0;
+            if index.is_some() || has_given_up || self.segment.is_closed() {
+                return index;
+            }
+            if header.collector.is_cut() {
+                self.segment.close();
+            }
+            if !self.segment.slots.iter().any(|slot| slot.owner.is_cut()) {
+                patience = patience.checked_sub(1)?;
+            }
+            self.segment.wake_collector();
+            sys::wait(&header.closed, 0, Duration::from_millis(1));
+        }
+    }
+
+    /// Ties a ring that it has just taken to the calling thread, and returns the thread's id. The
+    /// child of a vfork acts for its parent's thread here, as it shares that thread's writers.
+    fn hold(&self, index: usize) -> Option<u32> {
+        let (line, pid) = (
+            &self.segment.slots[index].owner,
+            self.pid.load(Ordering::Relaxed) as u32,
+        );
+        let is_unknown_to_libc = self.is_raw_fork.load(Ordering::Relaxed)
+            && sys::true_thread_id() == pid
+            && self.is_raw_fork.swap(false, Ordering::Relaxed)
+            && sys::thread_id() != pid
+            && cfg!(target_env = "gnu");
+        // SAFETY: the slot is ours alone until announced, and `join` was promised that it stays.
+        unsafe {
+            match is_unknown_to_libc {
+                true => line.hold_without_libc(pid).then_some(pid),
+                false => line.hold().then(sys::thread_id),
+            }
+        }
+    }
+
+    /// Returns whether a record of so many words fits, and if so advances the checkpoint. If not,
+    /// it first sleeps until the collector has read more, or for a short while.
     fn find_room(&self, writer: &Writer, words: u64) -> bool {
         let index = writer.index.get() as usize;
         let ring = self.segment.ring(index);
@@ -315,11 +365,7 @@ impl Producer {
             self.segment.wake_collector();
         }
         if needed <= end {
-            let stride = match writer.borrower.get() {
-                0 => ring.capacity() / 4,
-                _ => 0,
-            };
-            writer.checkpoint.set(end.min(needed + stride));
+            writer.checkpoint.set(end.min(needed + ring.capacity() / 4));
             return true;
         }
         let waiting = &self.segment.slots[index].waiting;

@@ -10,8 +10,8 @@ pub(crate) const LENGTH_BITS: u32 = 10;
 /// The most words in a record, its header included.
 pub(crate) const MAX_RECORD_WORDS: usize = (1 << LENGTH_BITS) - 1;
 
-/// Whatever was published before a ticket was taken is visible to a reader that has seen that
-/// ticket or a later one. The collector's order rests on this.
+/// Takes the next ticket. A reader that sees a record with this ticket, or a later one, also sees
+/// every record that was published before it was taken. The collector's order rests on this.
 #[inline(always)]
 pub(crate) fn take_ticket(tickets: &AtomicU64) -> u64 {
     tickets.fetch_add(1, Ordering::AcqRel)

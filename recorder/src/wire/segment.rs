@@ -9,8 +9,10 @@ use super::sys::{self, Lifeline};
 
 /// The most threads that can be recorded at one moment.
 pub(crate) const RINGS: usize = 8192;
-/// How many rings there are of each size, in words. The first hold a busy thread's calls while a
-/// loaded machine keeps the collector waiting for tens of milliseconds. The last serve crowds.
+/// The three sizes of ring, as a count and a length in words. Threads take the largest that is
+/// free. A large ring holds a busy thread's calls for the tens of milliseconds that a loaded
+/// machine may keep the collector waiting. The many small ones are for programs with thousands of
+/// threads.
 const TIERS: [(usize, usize); 3] = [(8, 1 << 19), (56, 1 << 16), (RINGS - 64, 1 << 11)];
 const WORDS: usize = extent(RINGS).0;
 
@@ -53,9 +55,11 @@ pub(crate) struct Header {
     /// it when pauses take too much of the program's time.
     pub(crate) pause_from: AtomicU64,
     pub(crate) collector: Lifeline,
-    /// Not zero while the collector is in a long sleep, which any record should end.
+    /// Not zero while the collector is idle and sleeps for long spells. A thread that writes a
+    /// record must then wake it.
     pub(crate) dozing: Padded<AtomicU32>,
-    /// The collector sleeps on this while it is not zero.
+    /// The futex on which the collector sleeps between rounds. Storing 0 and waking it starts a
+    /// round.
     pub(crate) sleeping: Padded<AtomicU32>,
     /// A bit per ring: set by the thread that takes it, cleared by the collector.
     pub(crate) taken: [AtomicU64; RINGS / 64],
@@ -70,7 +74,7 @@ pub(crate) struct Slot {
     pub(crate) owner: Lifeline,
     pub(crate) image: AtomicU32,
     pub(crate) thread_id: AtomicU32,
-    /// The owner sleeps on this while the ring is full.
+    /// The futex on which the owner sleeps while the ring is full.
     pub(crate) waiting: AtomicU32,
     /// The number of the pause that the owner is in, or 0. The collector ends it by storing 0.
     pub(crate) pause: AtomicU32,

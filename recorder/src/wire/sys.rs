@@ -11,14 +11,12 @@ mod number {
     pub(super) const FUTEX: super::c_long = 202;
     pub(super) const GETTID: super::c_long = 186;
     pub(super) const SET_ROBUST_LIST: super::c_long = 273;
-    pub(super) const GET_ROBUST_LIST: super::c_long = 274;
 }
 #[cfg(any(target_arch = "aarch64", target_arch = "riscv64"))]
 mod number {
     pub(super) const FUTEX: super::c_long = 98;
     pub(super) const GETTID: super::c_long = 178;
     pub(super) const SET_ROBUST_LIST: super::c_long = 99;
-    pub(super) const GET_ROBUST_LIST: super::c_long = 100;
 }
 
 pub(crate) const PAGE: usize = 4096;
@@ -41,6 +39,8 @@ unsafe extern "C" {
     safe fn getrlimit(resource: c_int, limits: &mut [u64; 2]) -> c_int;
     fn shmat(id: c_int, at: *const c_void, flags: c_int) -> *mut c_void;
     pub(crate) fn shmdt(at: *const c_void) -> c_int;
+    safe fn pthread_self() -> usize;
+    fn pthread_getcpuclockid(thread: usize, clock: &mut c_int) -> c_int;
     fn pthread_mutexattr_init(attributes: *mut u64) -> c_int;
     fn pthread_mutexattr_setpshared(attributes: *mut u64, shared: c_int) -> c_int;
     fn pthread_mutexattr_setrobust(attributes: *mut u64, robust: c_int) -> c_int;
@@ -48,7 +48,18 @@ unsafe extern "C" {
     fn pthread_mutex_trylock(mutex: *mut c_void) -> c_int;
 }
 
+/// The calling thread's id as the C library has it, which takes no system call. In the child of a
+/// vfork or a raw clone, that is still the parent's.
 pub(crate) fn thread_id() -> u32 {
+    let mut clock = 0;
+    // SAFETY: the thread is this one.
+    unsafe { pthread_getcpuclockid(pthread_self(), &mut clock) };
+    // Linux names a thread's clock by the complement of its id, above three bits of flags.
+    !(clock >> 3) as u32
+}
+
+/// The calling thread's id as the kernel has it.
+pub(crate) fn true_thread_id() -> u32 {
     // SAFETY: gettid takes no arguments.
     unsafe { syscall(number::GETTID) as u32 }
 }
@@ -142,7 +153,7 @@ pub(crate) struct Lifeline {
 unsafe impl Sync for Lifeline {}
 
 impl Lifeline {
-    /// Ties the line to the calling thread. Returns whether the system could.
+    /// Locks the lifeline for the calling thread. Returns whether the system could.
     ///
     /// # Safety
     /// Nobody else may use it meanwhile. It must stay mapped until the thread ends or lets go.
@@ -154,38 +165,28 @@ impl Lifeline {
             pthread_mutexattr_setpshared(&mut attributes, 1);
             pthread_mutexattr_setrobust(&mut attributes, 1);
             pthread_mutex_init(self.mutex.get().cast(), &attributes) == 0
-                && (self.hold_without_libc() || pthread_mutex_trylock(self.mutex.get().cast()) == 0)
+                && pthread_mutex_trylock(self.mutex.get().cast()) == 0
         }
     }
 
-    /// In the child of a raw clone the kernel has forgotten glibc's list of robust mutexes, and
-    /// glibc has the parent's thread id. Returns whether that was so, and the line is now held.
-    unsafe fn hold_without_libc(&self) -> bool {
-        let (mut known, mut length) = (1_usize, 0_usize);
+    /// As [`hold`](Self::hold), for the first thread of a process that a raw clone made. There the
+    /// kernel has forgotten glibc's list of robust mutexes, so this gives it a list of our own.
+    pub(crate) unsafe fn hold_without_libc(&self, thread_id: u32) -> bool {
         let (mutex, head) = (self.mutex.get(), self.list.get());
-        let entry = head.addr() + 3 * size_of::<usize>();
+        let length = 3 * size_of::<usize>();
+        let entry = head.addr() + length;
         // SAFETY: as for `hold`. The first word of glibc's mutex is the owner's id.
         unsafe {
-            syscall(
-                number::GET_ROBUST_LIST,
-                0 as c_long,
-                &raw mut known,
-                &raw mut length,
-            );
-            if known != 0 || cfg!(not(target_env = "gnu")) {
-                return false;
-            }
-            mutex.cast::<u32>().write(thread_id());
+            mutex.cast::<u32>().write(thread_id);
             head.write([entry, mutex.addr().wrapping_sub(entry), 0, head.addr()]);
-            syscall(number::SET_ROBUST_LIST, head, length);
+            syscall(number::SET_ROBUST_LIST, head, length) == 0
         }
-        true
     }
 
     /// Whether the thread that held it has ended or let go.
     ///
-    /// It only looks. Taking the mutex would have the C library write through pointers that are
-    /// kept in it, where a less privileged process may have changed them.
+    /// It only reads the mutex's owner. To try the lock would have the C library write through
+    /// pointers that are kept in the mutex, where a less privileged process may have changed them.
     pub(crate) fn is_cut(&self) -> bool {
         const FUTEX_TID_MASK: u32 = 0x3fff_ffff;
         const FUTEX_WORD: usize = if cfg!(target_env = "musl") { 1 } else { 0 };

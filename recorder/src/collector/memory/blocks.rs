@@ -228,3 +228,30 @@ impl LargeBlocks {
             .fold(0, u64::saturating_add)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KIB: u64 = 1 << 10;
+
+    #[test]
+    fn each_byte_is_touched_once_through_measurements_and_resizes() {
+        let (mut blocks, old, new) = (LargeBlocks::default(), 1 << 30, 1 << 31);
+        assert_eq!(blocks.replace(0, old, 400 * KIB), []);
+        let written = [old..old + 4 * KIB, old + 100 * KIB..old + 300 * KIB];
+        let touches = blocks.take_in(old, &written, true);
+        let parts: Vec<_> = touches.into_iter().map(|touch| touch.part).collect();
+        assert_eq!(parts, [0..4 * KIB, 100 * KIB..300 * KIB]);
+
+        assert_eq!(blocks.replace(old, new, 200 * KIB), [], "it was measured");
+        assert_eq!(blocks.take_in(new, &[], true), []);
+        assert_eq!(blocks.replace(new, new, 500 * KIB), []);
+        let rest = [4 * KIB..100 * KIB, 200 * KIB..500 * KIB];
+        assert_eq!(
+            blocks.replace(new, 0, 0),
+            rest.map(|part| Touch { block: new, part })
+        );
+        assert!(blocks.is_empty() && !blocks.may_hold(old) && !blocks.may_hold(new));
+    }
+}

@@ -5,13 +5,15 @@
 //! just before memory goes out of sight: at the release of a large block, a fork, an exit or an exec.
 
 mod blocks;
+mod description;
+mod ledger;
+mod measuring;
 mod procfs;
 mod residency;
 mod schedule;
 mod territory;
 
-use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use heapreplay_format::{Address, Event, Text};
 
@@ -20,25 +22,15 @@ use super::lane::Lane;
 use super::output::Output;
 use crate::wire::segment::LARGE_BYTES;
 use blocks::{LargeBlocks, Touch};
+use description::Description;
+use ledger::Ledger;
+pub(super) use ledger::Missed;
+pub(super) use measuring::Subject;
 pub(crate) use procfs::Host;
-use procfs::{Pagemap, Reading, Status};
+pub(super) use procfs::working_folder;
 use residency::Residency;
 pub(super) use schedule::Schedule;
 use territory::Territory;
-
-/// A process is sampled at a hundredth of its age, within these bounds.
-const PERIODS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(100));
-
-/// What a paused thread wants measured.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Subject {
-    /// The large block at this address.
-    Block(u64),
-    /// Every large block.
-    Blocks,
-    /// Every large block, and the resident memory.
-    Process,
-}
 
 /// Whether a process's files in `/proc` can be used.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,9 +49,10 @@ pub(super) struct Memory {
     /// Its number in the log, once it has started there.
     process: Option<u32>,
     pid: Pid,
-    /// The allocator and its settings, which are logged again for a forked child.
-    allocator: Vec<Event>,
-    machine: Option<Event>,
+    description: Description,
+    /// Whether a measurement found a seccomp filter that the program had added.
+    is_filtered: bool,
+    ledger: Ledger,
     blocks: LargeBlocks,
     territory: Territory,
     residency: Residency,
@@ -86,8 +79,9 @@ impl Memory {
             },
             process: None,
             pid: 0,
-            allocator: Vec::new(),
-            machine: None,
+            description: Description::default(),
+            is_filtered: false,
+            ledger: Ledger::default(),
             blocks: LargeBlocks::default(),
             territory: Territory::default(),
             residency: Residency::default(),
@@ -111,8 +105,9 @@ impl Memory {
                 Access::Denied => Access::Denied,
                 _ => Access::Unchecked,
             },
-            allocator: self.allocator.clone(),
-            machine: self.machine.clone(),
+            description: self.description.clone(),
+            is_filtered: self.is_filtered,
+            ledger: self.ledger.clone(),
             blocks: self.blocks.clone(),
             territory: self.territory.clone(),
             residency: self.residency.forked(),
@@ -127,9 +122,8 @@ impl Memory {
             return;
         };
         (self.process, self.pid) = (Some(process), pid);
-        let machine = self.machine.get_or_insert_with(|| host.machine_of(pid));
-        for event in self.allocator.iter().chain([&*machine]) {
-            output.write(process, 0, event.clone());
+        for event in self.description.events(|| host.machine_of(pid)) {
+            output.write(process, 0, event);
         }
         if self.access != Access::Denied {
             let min_size = LARGE_BYTES;
@@ -139,34 +133,15 @@ impl Memory {
         }
     }
 
-    /// Takes in the allocator's name, version and path, and the address of its `malloc`.
-    pub(super) fn set_allocator(&mut self, malloc: u64, list: &[Vec<u8>], output: &mut Output<'_>) {
-        let [name, version, path] = list else {
-            return;
-        };
-        self.territory.set_allocator(name, malloc);
-        self.allocator.clear();
-        let event = Event::Allocator {
-            name: name.as_slice().into(),
-            version: plain_version(name, &String::from_utf8_lossy(version)).into(),
-            path: path.as_slice().into(),
-        };
-        self.describe_allocator(event, output);
+    /// Takes in the address of the allocator's `malloc`, and its name, version and path.
+    pub(super) fn set_allocator(&mut self, malloc: u64, list: &[Vec<u8>]) -> Option<Event> {
+        self.territory.set_allocator(list.first()?, malloc);
+        self.description.set_allocator(list)
     }
 
-    /// Takes in a setting's name and the parts of its value.
-    pub(super) fn add_setting(&mut self, list: &[Vec<u8>], output: &mut Output<'_>) {
-        if let [name, parts @ ..] = list {
-            let (name, value) = (name.as_slice().into(), parts.join(&b':').as_slice().into());
-            self.describe_allocator(Event::AllocatorSetting { name, value }, output);
-        }
-    }
-
-    fn describe_allocator(&mut self, event: Event, output: &mut Output<'_>) {
-        if let Some(process) = self.process {
-            output.write(process, 0, event.clone());
-            self.allocator.push(event);
-        }
+    /// Takes in the name of one of the allocator's settings, and the parts of its value.
+    pub(super) fn add_setting(&mut self, list: &[Vec<u8>]) -> Option<Event> {
+        self.description.add_setting(list)
     }
 
     /// Writes an allocation, a free or a resize, after any touches that must come before it.
@@ -178,28 +153,33 @@ impl Memory {
         call: Event,
         output: &mut Output<'_>,
     ) {
-        let (released, made, size) = match call {
+        let (released, made, size, align) = match call {
             Event::Alloc {
                 pool: Address::NULL,
                 address,
                 size,
+                align,
                 ..
-            } => (0, address.0, size),
+            } => (0, address.0, size, align),
             Event::Free {
                 pool: Address::NULL,
                 address,
                 ..
-            } => (address.0, 0, 0),
+            } => (address.0, 0, 0, 0),
             Event::Realloc {
                 pool: Address::NULL,
                 old,
                 address,
                 size,
                 ..
-            } if !address.is_null() || size == 0 => (old.0, address.0, size),
-            _ => (0, 0, 0),
+            } if !address.is_null() || size == 0 => (old.0, address.0, size, 0),
+            _ => (0, 0, 0, 0),
         };
+        if released != 0 {
+            self.ledger.remove(released);
+        }
         if made != 0 {
+            self.ledger.add(made, size, align);
             self.territory.add_block(made, size);
         }
         if size >= LARGE_BYTES || released != 0 && self.blocks.may_hold(released) {
@@ -237,190 +217,6 @@ impl Memory {
         }
     }
 
-    /// Whether the process is on its way out, so that the threads that end do not do so by choice.
-    pub(super) fn is_dying(&self, lanes: &[Lane<'_>]) -> bool {
-        let is_doomed =
-            |lane: &Lane<'_>| procfs::is_being_killed(lane.thread_id()) || !lane.is_running();
-        self.host.is_some()
-            && lanes
-                .iter()
-                .find(|lane| lane.is_running())
-                .is_none_or(is_doomed)
-    }
-
-    /// Measures for a thread that has paused. What is read after it has gone on is not trusted.
-    pub(super) fn measure(
-        &mut self,
-        subject: Subject,
-        is_paused: impl Fn() -> bool,
-        lanes: &[Lane<'_>],
-        output: &mut Output<'_>,
-    ) {
-        self.with_thread(lanes, output, |memory, lane, output| {
-            let is_valid = || is_paused() && lane.is_running();
-            if !is_valid() {
-                return Ok(());
-            }
-            let is_worthwhile = match subject {
-                Subject::Block(address) => {
-                    let size = memory.blocks.size_of(address);
-                    memory.residency.matters(size)
-                        && memory
-                            .residency
-                            .is_at_new_peak(&Status::read(lane.thread_id())?)
-                }
-                Subject::Blocks => false,
-                Subject::Process => true,
-            };
-            let reading = is_worthwhile
-                .then(|| Reading::take(lane.thread_id()))
-                .transpose()?;
-            memory.measure_blocks(subject, true, lane, is_valid, output)?;
-            memory.ready_to_fork = subject == Subject::Blocks && is_valid();
-            if subject == Subject::Process {
-                memory.read_cpu_time();
-            }
-            if let Some(reading) = reading {
-                memory.write_residency(&reading, None, lane, output);
-            }
-            Ok(())
-        });
-        if subject == Subject::Process {
-            self.write_usage(lanes, output);
-        }
-    }
-
-    fn is_due(&self, now: Instant) -> bool {
-        let period = (now.duration_since(self.began) / 100).clamp(PERIODS.0, PERIODS.1);
-        self.process.is_some() && self.access != Access::Denied && now >= self.sampled + period
-    }
-
-    /// Measures the running process. `generation` changes whenever any process starts or ends.
-    fn sample(&mut self, generation: u64, lanes: &[Lane<'_>], output: &mut Output<'_>) {
-        self.sampled = Instant::now();
-        self.with_thread(lanes, output, |memory, lane, output| {
-            let status = Status::read(lane.thread_id())?;
-            let has_changed = memory.residency.may_have_changed(&status, generation);
-            // This comes first, so that whatever it sees in a block is then found to be the block's.
-            let reading = has_changed
-                .then(|| Reading::take(lane.thread_id()))
-                .transpose()?;
-            if memory.read_cpu_time() || memory.blocks.has_unsettled() {
-                memory.measure_blocks(
-                    Subject::Blocks,
-                    false,
-                    lane,
-                    || lane.is_running(),
-                    output,
-                )?;
-            }
-            if let Some(reading) = reading {
-                memory.write_residency(&reading, Some(generation), lane, output);
-            }
-            Ok(())
-        });
-    }
-
-    /// Runs `read` with a running thread. The first may have ended, and its files are then empty.
-    fn with_thread(
-        &mut self,
-        lanes: &[Lane<'_>],
-        output: &mut Output<'_>,
-        read: impl FnOnce(&mut Memory, &Lane<'_>, &mut Output<'_>) -> io::Result<()>,
-    ) {
-        let usable = self
-            .host
-            .zip(self.process)
-            .filter(|_| self.access != Access::Denied);
-        let Some(((host, process), lane)) = usable.zip(lanes.iter().find(|lane| lane.is_running()))
-        else {
-            return;
-        };
-        let result = match self.access {
-            Access::Unchecked => host.check_is_recorded(lane.thread_id()),
-            _ => Ok(()),
-        };
-        match result.and_then(|()| {
-            self.access = Access::Granted;
-            read(self, lane, output)
-        }) {
-            Err(error) if lane.is_running() => {
-                self.access = Access::Denied;
-                let touches = self.blocks.use_all();
-                self.write_touches(touches, output);
-                self.write(Event::TouchTracking { min_size: 0 }, output);
-                note_unmeasured(process, &format!("/proc/{}: {error}", self.pid), output);
-            }
-            _ => {}
-        }
-    }
-
-    fn measure_blocks(
-        &mut self,
-        subject: Subject,
-        is_paused: bool,
-        lane: &Lane<'_>,
-        is_valid: impl Fn() -> bool,
-        output: &mut Output<'_>,
-    ) -> io::Result<()> {
-        let only = match subject {
-            Subject::Block(address) => Some(address),
-            _ => None,
-        };
-        let chosen = self.blocks.worth_measuring(only);
-        if chosen.is_empty() {
-            return Ok(());
-        }
-        let mut pagemap = Pagemap::open(lane.thread_id(), self.has_unseen_shared_pages)?;
-        let mut found = Vec::new();
-        for block in chosen {
-            found.push((block, pagemap.written(self.blocks.unused_addresses(block))?));
-        }
-        if is_valid() {
-            for (block, written) in found {
-                let is_final = is_paused && (only == Some(block) || subject == Subject::Process);
-                let touches = self.blocks.take_in(block, &written, is_final);
-                self.write_touches(touches, output);
-            }
-        }
-        Ok(())
-    }
-
-    /// With a `generation` it is a sample, which is left out if little has changed.
-    fn write_residency(
-        &mut self,
-        reading: &Reading,
-        generation: Option<u64>,
-        lane: &Lane<'_>,
-        output: &mut Output<'_>,
-    ) {
-        // The files of a thread that has ended may have been cut short.
-        if !lane.is_running() {
-            return;
-        }
-        let machine = self.host.map(|host| host.machine(&reading.status));
-        if lane.thread_id() == self.pid && machine != self.machine {
-            self.machine.clone_from(&machine);
-            machine
-                .into_iter()
-                .for_each(|event| self.write(event, output));
-        }
-        let resident = self.territory.divide(&reading.mappings, &self.blocks);
-        let growth = self.territory.take_growth();
-        if self
-            .residency
-            .take_in(resident, &reading.status, growth, generation)
-        {
-            self.write(resident.into(), output);
-        }
-    }
-
-    /// Returns whether the process may have run since the last reading.
-    fn read_cpu_time(&mut self) -> bool {
-        let micros = procfs::cpu_micros(self.pid);
-        micros.is_none_or(|micros| std::mem::replace(&mut self.cpu_micros, micros) != micros)
-    }
-
     pub(super) fn count_ended_thread(&mut self, lane: &Lane<'_>) {
         self.usable_size_calls = self
             .usable_size_calls
@@ -432,6 +228,13 @@ impl Memory {
         let touches = self.blocks.settle_at_end();
         self.write_touches(touches, output);
         self.write_usage(lanes, output);
+    }
+
+    /// Whether there is a sign that calls were missed, in a process that has had so many threads.
+    pub(super) fn missed(&self, threads: u32) -> Option<Missed> {
+        let has_huge_pages = self.host.is_some_and(|host| host.has_huge_pages());
+        let slack = self.territory.slack(threads, has_huge_pages);
+        self.ledger.missed(self.residency.peak_heap, slack)
     }
 
     fn write_usage(&mut self, lanes: &[Lane<'_>], output: &mut Output<'_>) {
@@ -452,22 +255,4 @@ fn note_unmeasured(process: u32, why: &str, output: &mut Output<'_>) {
         format!("resident pages could not be read ({why}), so large blocks count as wholly used");
     let (approximate, text) = (false, Text::from(text));
     output.write(process, 0, Event::Note { approximate, text });
-}
-
-/// A version as its makers write it, from what the allocator's own function gives.
-fn plain_version(allocator: &[u8], given: &str) -> String {
-    match (allocator, given.parse::<u32>()) {
-        // mimalloc has 209 for 2.0.9 and, in later releases, 30301 for 3.3.1.
-        (b"mimalloc", Ok(number)) => {
-            let base = if number < 10000 { 10 } else { 100 };
-            format!(
-                "{}.{}.{}",
-                number / base / base,
-                number / base % base,
-                number % base
-            )
-        }
-        (b"jemalloc", _) => given.split('-').next().unwrap_or(given).into(),
-        _ => given.trim_start_matches("gperftools ").into(),
-    }
 }

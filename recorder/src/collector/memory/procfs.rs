@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use heapreplay_format::Event;
@@ -11,6 +12,9 @@ use heapreplay_format::Event;
 use crate::collector::blind_spots::Pid;
 
 const PAGE: u64 = crate::wire::sys::PAGE as u64;
+/// After 64 GiB with no written page, the rest of a range is taken to have none either. A block of
+/// terabytes would otherwise hold the recording up for minutes.
+const MAX_UNWRITTEN_PAGES: u64 = (64 << 30) / PAGE;
 
 /// What holds for every process of a recording.
 #[derive(Clone, Copy)]
@@ -22,6 +26,8 @@ pub(crate) struct Host {
     huge_pages: &'static str,
     /// Those that the collector may use, and so the command at its start.
     cores: u64,
+    /// The seccomp filters that the collector is under, and so the command at its start.
+    filters: u32,
 }
 
 impl Host {
@@ -37,7 +43,9 @@ impl Host {
         let address = written.as_ptr().addr() as u64;
         let found = Pagemap::open(pid, false)
             .and_then(|mut pagemap| pagemap.written(std::iter::once(address..address + 1)));
+        let status = Status::read(pid).ok();
         let host = Host {
+            filters: status.map_or(0, |status| status.filters),
             segment_id,
             shows_pages: false,
             huge_pages: ["always", "madvise", "never"]
@@ -49,7 +57,7 @@ impl Host {
         Host {
             shows_pages: found.is_ok_and(|found| !found.is_empty())
                 && host.check_is_recorded(pid).is_ok(),
-            cores: Status::read(pid).map_or(host.cores, |status| status.cores),
+            cores: status.map_or(host.cores, |status| status.cores),
             ..host
         }
     }
@@ -64,6 +72,14 @@ impl Host {
             true => Ok(()),
             false => Err(io::Error::other("the process is in another pid namespace")),
         }
+    }
+
+    pub(super) fn has_huge_pages(&self) -> bool {
+        self.huge_pages == "always"
+    }
+
+    pub(super) fn has_added_filter(&self, status: &Status) -> bool {
+        status.filters > self.filters
     }
 
     pub(super) fn machine(&self, status: &Status) -> Event {
@@ -109,6 +125,7 @@ pub(super) struct Status {
     pub(super) anonymous: u64,
     cores: u64,
     refuses_huge_pages: bool,
+    filters: u32,
 }
 
 impl Status {
@@ -119,6 +136,11 @@ impl Status {
                 Some(("VmRSS", value)) => status.resident = bytes(value),
                 Some(("VmHWM", value)) => status.peak_resident = bytes(value),
                 Some(("RssAnon", value)) => status.anonymous = bytes(value),
+                // The count follows the mode, where the kernel is new enough to have one.
+                Some(("Seccomp", mode)) => status.filters = (mode.trim() != "0").into(),
+                Some(("Seccomp_filters", count)) => {
+                    status.filters = count.trim().parse().unwrap_or(0)
+                }
                 Some(("THP_enabled", value)) => status.refuses_huge_pages = value.trim() == "0",
                 Some(("Cpus_allowed", mask)) => {
                     let digits = mask.chars().filter_map(|digit| digit.to_digit(16));
@@ -150,6 +172,11 @@ pub(super) fn is_being_killed(thread: Pid) -> bool {
     };
     let (flags, pending_signals) = (field(9), field(31));
     flags & PF_SIGNALED != 0 || pending_signals & 1 << (libc::SIGKILL - 1) != 0
+}
+
+/// The folder that a relative path means to the thread or, if it has gone, to the collector.
+pub(in crate::collector) fn working_folder(thread: Pid) -> io::Result<PathBuf> {
+    fs::read_link(format!("/proc/{thread}/cwd")).or_else(|_| std::env::current_dir())
 }
 
 /// The processor time that a process has used.
@@ -269,11 +296,13 @@ impl Pagemap {
         let mut written: Vec<Range<u64>> = Vec::new();
         for range in ranges {
             let (mut first, end) = (range.start / PAGE, range.end.div_ceil(PAGE));
-            while first < end {
+            let mut last_written = first;
+            while first < end && first - last_written < MAX_UNWRITTEN_PAGES {
                 let entries = self.entries(first..end)?;
                 for (page, entry) in (first..).zip(entries) {
                     let entry = u64::from_ne_bytes(*entry);
                     if entry & wanted == wanted || entry & SWAPPED != 0 {
+                        last_written = page;
                         let part = range.start.max(page * PAGE)..range.end.min((page + 1) * PAGE);
                         match written.last_mut() {
                             Some(last) if last.end == part.start => last.end = part.end,

@@ -84,6 +84,14 @@ impl Territory {
         }
     }
 
+    /// A generous bound on what the allocator has resident before any block is in use.
+    pub(super) fn slack(&self, threads: u32, has_huge_pages: bool) -> u64 {
+        match self.allocator {
+            Allocator::Glibc if !has_huge_pages => (4 << 20) + u64::from(threads) * (128 << 10),
+            _ => (32 << 20) + u64::from(threads) * (8 << 20),
+        }
+    }
+
     pub(super) fn count_growth(&mut self, bytes: u64) {
         self.growth = self.growth.saturating_add(bytes);
     }
@@ -173,5 +181,49 @@ impl Territory {
             }
             Allocator::Other => false,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::procfs::parse_mappings;
+    use super::*;
+
+    /// Each mapping has a power of two of KiB resident, so that a sum shows which were counted.
+    fn heap_kibibytes(allocator: &str, blocks: &[(u64, u64)]) -> u64 {
+        let lines = [
+            ("00100000-00200000 rw-p 0 00:00 0 [heap]", ""),
+            ("10000000-10200000 rw-p 0 00:00 0", "nr"),
+            ("20001000-20100000 rw-p 0 00:00 0", "nr"),
+            ("20100000-20180000 rw-p 0 00:00 0", "nr"),
+            ("20180000-30000000 rw-p 0 00:00 0", ""),
+            ("40000000-40001000 r-xp 0 08:01 77 /lib/a b.so", ""),
+            ("40001000-40002000 rw-p 0 08:01 77 /lib/a b.so", ""),
+            ("40002000-40003000 rw-p 0 00:00 0", ""),
+        ];
+        let entry = |(index, (heading, flags))| {
+            let size = 1 << index;
+            format!(
+                "{heading}\nRss: {size} kB\nPss: {size} kB\nAnonymous: {size} kB\nVmFlags: rd {flags}\n"
+            )
+        };
+        let smaps: String = lines.into_iter().enumerate().map(entry).collect();
+        let mut territory = Territory::default();
+        territory.set_allocator(allocator.as_bytes(), 0x4000_0100);
+        blocks
+            .iter()
+            .for_each(|&(address, size)| territory.add_block(address, size));
+        let resident = territory.divide(&parse_mappings(&smaps), &LargeBlocks::default());
+        assert_eq!(resident.heap + resident.other, 255 << 10);
+        resident.heap >> 10
+    }
+
+    #[test]
+    fn each_allocator_has_the_mappings_of_its_blocks_and_of_its_own_records() {
+        let (small, large) = ((0x2000_2000, 8), (0x2100_0000, LARGE_BYTES));
+        assert_eq!(heap_kibibytes("system", &[small, large]), 0b101);
+        assert_eq!(heap_kibibytes("jemalloc", &[small]), 0b1110_1110);
+        assert_eq!(heap_kibibytes("mimalloc", &[large]), 0b1111_0000);
+        assert_eq!(heap_kibibytes("tcmalloc", &[]), 0b1110_0001);
     }
 }

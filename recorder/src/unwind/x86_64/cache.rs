@@ -35,7 +35,8 @@ pub(super) fn rule(key: u64, work_out: impl FnOnce() -> Rule) -> Rule {
 #[inline(never)]
 fn insert(bucket: &Bucket, tag: u64, work_out: impl FnOnce() -> Rule) -> Rule {
     let rule = work_out();
-    // The oldest entry drops out. A race here loses or doubles an entry, which does no harm.
+    // Each entry moves down one place, and the oldest drops out. A race here loses or doubles an
+    // entry, which does no harm.
     let mut moving = tag | u64::from(rule.0);
     for entry in &bucket.0 {
         moving = entry.swap(moving, Relaxed);

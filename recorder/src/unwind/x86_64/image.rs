@@ -19,7 +19,7 @@ const LONGEST_BUILD_ID: usize = 64;
 const LONGEST_LIST: usize = 1 << 16;
 
 unsafe extern "C" {
-    safe fn getauxval(kind: c_ulong) -> c_ulong;
+    pub(super) safe fn getauxval(kind: c_ulong) -> c_ulong;
 }
 
 /// The address of a symbol that the C library may lack, or 0.

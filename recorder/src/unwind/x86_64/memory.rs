@@ -1,6 +1,9 @@
 //! Reads memory that may not be there.
 
 use core::arch::asm;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::image::getauxval;
 
 pub(super) const PAGE: u64 = 4096;
 
@@ -51,23 +54,92 @@ pub(super) unsafe fn load(address: u64) -> u64 {
     word
 }
 
-/// The pages of the stack in use that are known to be readable. All zero is none.
-#[derive(Clone, Copy)]
-pub(super) struct StackPages {
-    start: u64,
-    length: u64,
+/// The thread pointer of the process's first thread, or 0 if that is not known.
+static FIRST_THREAD: AtomicU64 = AtomicU64::new(0);
+
+pub(super) fn remember_first_thread() {
+    const GETPID: u64 = 39;
+    const GETTID: u64 = 186;
+    // SAFETY: these take no arguments.
+    if unsafe { system_call(GETPID, [0; 4]) == system_call(GETTID, [0; 4]) } {
+        FIRST_THREAD.store(thread_pointer(), Relaxed);
+    }
 }
 
-/// A word this far from the known pages is taken to be on another stack.
-const LARGEST_STEP: u64 = 256 * PAGE;
+fn thread_pointer() -> u64 {
+    let pointer;
+    // SAFETY: the ABI keeps the thread pointer in the first word that it points to.
+    unsafe {
+        asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags))
+    };
+    pointer
+}
+
+/// An address at the top of the stack that the calling thread was born on.
+fn top_of_own_stack(pointer: u64) -> u64 {
+    /// The kernel puts these bytes on the first stack.
+    const AT_RANDOM: u64 = 25;
+    let first_top = getauxval(AT_RANDOM);
+    if thread_pointer() == FIRST_THREAD.load(Relaxed)
+        || first_top.wrapping_sub(pointer) < LARGEST_STEP
+    {
+        return first_top;
+    }
+    // The C library puts the record of any later thread just above its stack.
+    thread_pointer()
+}
+
+/// The stack pages that are known to be readable. All zero is none.
+///
+/// Only the thread's own stack is remembered from one walk to the next. Any other, such as a
+/// coroutine's, may be unmapped at any time, and so may the memory beside it.
+#[derive(Clone, Copy)]
+pub(super) struct StackPages {
+    /// The pages that this walk may read without asking.
+    start: u64,
+    length: u64,
+    /// As much of the thread's own stack as it has been seen to use.
+    own_start: u64,
+    own_end: u64,
+    /// The highest page below the thread's own stack that was found unreadable.
+    gap: u64,
+}
+
+/// A stack pointer this far below the thread's known stack is taken to be on another one.
+const LARGEST_STEP: u64 = 16 << 20;
 
 impl StackPages {
-    /// Forgets the pages unless `pointer` is on their stack: a coroutine's may be gone by now.
+    /// Begins a walk at the stack pointer `pointer`.
     #[inline(always)]
     pub(super) fn enter(&mut self, pointer: u64) {
-        if !self.holds(pointer) {
-            self.reach(pointer);
+        self.start = pointer & !(PAGE - 1);
+        let is_own =
+            (self.own_start..self.own_end).contains(&pointer) || self.extend_own(self.start);
+        self.length = if is_own {
+            self.own_end - self.start
+        } else {
+            PAGE
+        };
+    }
+
+    /// Takes `page` as part of the thread's own stack, if no gap lies between. Returns whether so.
+    #[cold]
+    fn extend_own(&mut self, page: u64) -> bool {
+        if self.own_end == 0 {
+            self.own_start = top_of_own_stack(page) & !(PAGE - 1);
+            self.own_end = self.own_start + PAGE;
         }
+        if page <= self.gap || self.own_start.wrapping_sub(page) > LARGEST_STEP {
+            return false;
+        }
+        match (page..self.own_start)
+            .step_by(PAGE as usize)
+            .find(|&page| !is_readable(page))
+        {
+            Some(gap) => self.gap = gap,
+            None => self.own_start = page,
+        }
+        self.own_start == page
     }
 
     /// The word at `address`, if that is aligned and readable.
@@ -83,22 +155,15 @@ impl StackPages {
         address.wrapping_sub(self.start) < self.length
     }
 
-    /// Takes in the pages as far as `address` or, if there is a gap, starts again from there.
+    /// Asks whether the page of `address` is readable, and if so trusts it for this walk.
     #[cold]
     fn reach(&mut self, address: u64) -> bool {
         if !is_readable(address) {
             return false;
         }
         let page = address & !(PAGE - 1);
-        let end = self.start + self.length;
-        let between = match page < self.start {
-            true => page + PAGE..self.start,
-            false => end..page,
-        };
-        let is_near = between.end - between.start < LARGEST_STEP;
-        if is_near && between.step_by(PAGE as usize).all(is_readable) {
-            self.start = self.start.min(page);
-            self.length = end.max(page + PAGE) - self.start;
+        if page == self.start + self.length {
+            self.length += PAGE;
         } else {
             (self.start, self.length) = (page, PAGE);
         }

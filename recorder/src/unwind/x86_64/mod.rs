@@ -15,3 +15,22 @@ mod walker;
 
 pub(crate) use rule::Registers;
 pub(crate) use walker::Walker;
+
+/// Asks the kernel what walks will need to know. A seccomp filter may forbid asking later.
+pub(crate) fn prepare() {
+    memory::remember_first_thread();
+    module::remember_program_path();
+}
+
+/// Works out the rules of some instructions just after the start of `tables`, where its index is.
+#[cfg(fuzzing)]
+pub(crate) fn look_up_rules(tables: &[u8]) {
+    let tables = cursor::Cursor(tables);
+    for offset in [0, 1, 0x100, 0x104, 0x140, 0x1000, 0x7fff_0000] {
+        let rule = cfi::rule_at(tables.address() + offset, tables.address(), |_| {
+            Some(tables)
+        });
+        // The cache relies on this.
+        assert!(rule.is_none_or(|rule| (1..1 << rule::Rule::BITS).contains(&rule.0)));
+    }
+}

@@ -1,5 +1,7 @@
 //! Describes a module to the collector, and recognises it later.
 
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
 use super::cfi;
 use super::image::{Image, is_header_mapped};
 use super::memory::{self, PAGE};
@@ -12,7 +14,8 @@ pub(super) struct Module {
     header: u64,
     size: u64,
     identity: u64,
-    /// The address and value of a word of its build id in the header's page, or zeros.
+    /// The address and value of the first word of its build id, by which it is quickly recognised;
+    /// or zeros, if that is not in the header's page.
     mark: (u64, u64),
     is_program: bool,
 }
@@ -43,7 +46,7 @@ impl Module {
         // SAFETY: any words are valid bytes, and any bytes valid words.
         let (_, text, _) = unsafe { text.align_to_mut::<u8>() };
         let id_length = append(text, 0, build_id);
-        let path_length = write_path(name, text.get_mut(id_length..)?).unwrap_or(0);
+        let path_length = write_path(name, text.get_mut(id_length..)?);
         let lengths = (id_length as u64, path_length as u64);
         *fields = [module.header, module.size, image.bias, lengths.0, lengths.1];
         let length = message::MODULE_FIELDS + (id_length + path_length).div_ceil(8);
@@ -55,7 +58,7 @@ impl Module {
         instruction.wrapping_sub(self.header) < self.size
     }
 
-    /// Names an instruction in the cache of rules.
+    /// The instruction's key in the cache of rules.
     #[inline(always)]
     pub(super) fn key(&self, instruction: u64) -> u64 {
         instruction.wrapping_add(self.identity)
@@ -94,25 +97,27 @@ impl Module {
     }
 }
 
-/// Writes a module's absolute path, and gives its length.
-fn write_path(name: Option<&[u8]>, buffer: &mut [u8]) -> Option<usize> {
-    const GETCWD: u64 = 79;
+/// The program's path, and then zeros. The loader has no name for the program.
+static PROGRAM_PATH: [AtomicU8; message::MAX_WORDS * 8] = [const { AtomicU8::new(0) }; _];
+
+pub(super) fn remember_program_path() {
     const READLINK: u64 = 89;
-    let (start, room) = (buffer.as_mut_ptr() as u64, buffer.len() as u64);
-    let Some(name) = name else {
-        let link = c"/proc/self/exe".as_ptr() as u64;
-        // SAFETY: the kernel writes within the buffer.
-        return usize::try_from(unsafe { memory::system_call(READLINK, [link, start, room, 0]) })
-            .ok();
-    };
-    let mut length = 0;
-    // A name with no slash at all is the vdso's, which has no file.
-    if name.first() != Some(&b'/') && name.contains(&b'/') {
-        // SAFETY: the kernel writes within the buffer.
-        let with_nul = unsafe { memory::system_call(GETCWD, [start, room, 0, 0]) };
-        length = usize::try_from(with_nul - 1).map_or(0, |end| append(buffer, end, b"/"));
+    let link = c"/proc/self/exe".as_ptr() as u64;
+    let (start, room) = (PROGRAM_PATH.as_ptr() as u64, PROGRAM_PATH.len() as u64);
+    if PROGRAM_PATH[0].load(Relaxed) == 0 {
+        // SAFETY: the kernel writes within the array, whose bytes may change at any time.
+        unsafe { memory::system_call(READLINK, [link, start, room, 0]) };
     }
-    Some(append(buffer, length, name))
+}
+
+/// Writes a module's path, which may be relative, and gives its length.
+fn write_path(name: Option<&[u8]>, buffer: &mut [u8]) -> usize {
+    if let Some(name) = name {
+        return append(buffer, 0, name);
+    }
+    let path = PROGRAM_PATH.iter().map(|byte| byte.load(Relaxed));
+    let pairs = buffer.iter_mut().zip(path.take_while(|&byte| byte != 0));
+    pairs.map(|(to, from)| *to = from).count()
 }
 
 /// Copies as much of `bytes` as fits after the first `length`, and gives the new length.

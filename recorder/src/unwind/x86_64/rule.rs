@@ -17,7 +17,8 @@ pub(crate) struct Registers {
 }
 
 const NOT_READ: u64 = 0;
-/// The step to this frame read more than [`Registers::would_repeat`] checks. No word is here.
+/// Marks a frame that must be stepped to again, because [`Registers::would_repeat`] does not check
+/// all that the step read. It is not an aligned address, so that check always fails.
 const UNREPEATABLE: u64 = 1;
 
 impl Registers {

@@ -8,7 +8,7 @@ pub(super) struct Slots {
     modules: [Module; MODULE_SLOTS],
     /// A bit for each slot whose module was found to be loaded during this walk.
     checked: u64,
-    /// How many slots have been taken; the next one to take follows from it.
+    /// How many times a slot has been taken. They are reused in turn, so this also gives the next.
     taken: usize,
     message: [u64; MAX_WORDS],
 }

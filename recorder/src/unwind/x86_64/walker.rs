@@ -1,8 +1,9 @@
 //! Walks one thread's stack.
 //!
-//! Most of a stack is as it was at the thread's last call. A step waits for the one before it and
-//! for a rule, but checking that last time's steps would repeat takes only independent loads. So
-//! a walk steps until it meets a frame of the last stack, and checks the rest.
+//! Most of a stack is the same as at the thread's last call. Stepping from frame to frame is slow,
+//! because each step needs the result of the one before and a rule from the cache. Checking that a
+//! known frame is still there takes only loads that the processor can overlap. So a walk steps
+//! until it meets a frame of the last stack, and only checks the rest.
 
 use super::cache;
 use super::memory::StackPages;
@@ -97,7 +98,8 @@ impl Walker {
             repeated: 0,
             is_whole,
         };
-        // This many of the last stack's frames may still be met.
+        // The last stack's outermost frames that this walk has not yet passed, and so may still
+        // meet.
         let mut candidates = if self.last_is_whole {
             self.last_depth
         } else {
@@ -114,7 +116,8 @@ impl Walker {
                     match self.first_change(index) {
                         Some(changed) => candidates = index.min(changed + 1),
                         None => {
-                            // It is the same frame, but it may have been reached in another way.
+                            // It is the same frame, but its `rbp` may now have been read from
+                            // another place.
                             self.last[index % MAX_DEPTH].registers = registers;
                             return Walk {
                                 fresh: depth,

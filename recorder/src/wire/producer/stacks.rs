@@ -4,12 +4,12 @@ use core::iter::empty;
 use core::ptr::NonNull;
 
 use super::{Producer, Thread};
-use crate::unwind::{Registers, Walker};
+use crate::unwind::{self, Registers, Walker};
 use crate::wire::segment::RINGS;
 use crate::wire::{kind, sys};
 
-/// A walker for each ring, mapped at its first use. It goes with the ring because its messages
-/// build on what was sent through that ring before.
+/// A stack walker for each ring, mapped at its first use. A walker sends each stack as a change
+/// from the one before, so it must stay with the ring that carried that one.
 pub(super) struct Walkers(NonNull<[Option<NonNull<Walker>>; RINGS]>);
 
 // SAFETY: each entry is used only by the thread that holds its ring.
@@ -19,6 +19,7 @@ unsafe impl Send for Walkers {}
 
 impl Walkers {
     pub(super) fn new() -> Option<Walkers> {
+        unwind::prepare();
         map().map(Walkers)
     }
 
@@ -86,7 +87,8 @@ impl Producer {
         fields: [u64; N],
         hide_module: bool,
     ) {
-        // One writer is held throughout, so that no signal handler's stack comes in between.
+        // The stack and the call use one writer, so that a signal handler cannot put its own stack
+        // between them.
         let Some(writer) = self.take_writer(thread) else {
             return;
         };

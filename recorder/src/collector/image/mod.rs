@@ -1,5 +1,7 @@
 //! Merges the rings of one process image by ticket.
 
+mod reports;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
@@ -8,7 +10,6 @@ use heapreplay_format::Event;
 
 use super::blind_spots::Pid;
 use super::calls::{Calls, Place};
-use super::decode;
 use super::family::{Family, ImageId};
 use super::lane::Lane;
 use super::memory::{Host, Memory, Subject};
@@ -17,8 +18,9 @@ use super::plain;
 use super::ring_reader::{Damaged, Raw};
 use crate::wire::kind;
 
-/// How long a record is held for a fork's child or a realloc's result. Either is a matter of
-/// microseconds unless the thread has been stopped, and meanwhile the program's rings fill.
+/// The longest that the merge waits at one record, for a fork's child to report or for a realloc's
+/// result. Either takes microseconds unless a thread has been stopped. The program's rings fill
+/// meanwhile, so it cannot wait for ever.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Why a merge ended early.
@@ -60,11 +62,13 @@ pub(super) struct Image<'a> {
     calls: Calls,
     pub(super) memory: Memory,
     pauses: u32,
-    /// Records below this ticket can be written.
+    /// Whether a rewind to an unknown mark has been warned of.
+    has_bad_rewind: bool,
+    /// Records below this ticket can be logged: none that they depend on is still to come.
     horizon: u64,
     /// No record from this ticket on has been written.
     reached: u64,
-    /// The ticket of the record that is held, and since when.
+    /// The ticket of the record at which the merge is waiting, and since when.
     held: Option<(u64, Instant)>,
 }
 
@@ -78,13 +82,15 @@ impl<'a> Image<'a> {
             calls: Calls::default(),
             memory: Memory::new(host),
             pauses: 0,
+            has_bad_rewind: false,
             horizon: 0,
             reached: 0,
             held: None,
         }
     }
 
-    /// Fixes how far the next [`drain`](Self::drain) goes. New rings must be looked for between.
+    /// Sets the horizon for the next [`drain`](Self::drain). The caller must look for new rings
+    /// between the two, since a new thread may have records below the horizon.
     pub(super) fn survey(&mut self, family: &Family) {
         let published = self.lanes.iter().map(|lane| lane.reader.horizon());
         self.horizon = published
@@ -122,10 +128,26 @@ impl<'a> Image<'a> {
         let has_threads = self.lanes.iter().any(|lane| !lane.ended);
         family.update(self.id, drained, has_threads, output.micros());
         if had_lanes && self.lanes.is_empty() {
-            self.memory.end(&self.lanes, output);
+            self.write_last_events(family, output);
         }
         progress.pauses = std::mem::take(&mut self.pauses);
         Ok(progress)
+    }
+
+    /// To be called when the recording ends. The process may still be running.
+    pub(super) fn stop_following(&mut self, family: &mut Family, output: &mut Output<'_>) {
+        if !self.lanes.is_empty() {
+            self.memory
+                .measure(Subject::Process, || true, &self.lanes, output);
+            self.write_last_events(family, output);
+        }
+    }
+
+    fn write_last_events(&mut self, family: &mut Family, output: &mut Output<'_>) {
+        self.memory.end(&self.lanes, output);
+        if let Some(sign) = self.memory.missed(self.threads) {
+            family.missed_calls(self.id, sign);
+        }
     }
 
     /// Finds the threads that have ended, and whether each did so by itself or with the process.
@@ -256,9 +278,11 @@ impl<'a> Image<'a> {
             }
         } else if raw.kind() == kind::STACK {
             let emit = &mut |event| output.write(process, thread, event);
+            let lane = &mut self.lanes[index];
+            let thread_id = lane.thread_id();
             self.calls
                 .interner
-                .receive(&mut self.lanes[index].stacks, raw, emit);
+                .receive(&mut lane.stacks, thread_id, raw, emit);
         } else if let Some(event) = self.interpret(index, raw, family, output)? {
             output.write(process, thread, event);
         }
@@ -313,57 +337,6 @@ impl<'a> Image<'a> {
             }
         }
     }
-
-    /// Deals with any record that is not a call of the allocator.
-    #[inline(never)]
-    fn interpret(
-        &mut self,
-        index: usize,
-        raw: Raw<'_>,
-        family: &mut Family,
-        output: &mut Output<'_>,
-    ) -> Result<Option<Event>, Stop> {
-        let pid = raw.field(0) as Pid;
-        match raw.kind() {
-            kind::START | kind::FORKED | kind::FORK_FAILED | kind::NOTHING => {}
-            kind::MEASURE_BLOCK | kind::MEASURE_BLOCKS | kind::MEASURE_PROCESS => {
-                let subject = match raw.kind() {
-                    kind::MEASURE_BLOCK => Subject::Block(raw.field(1)),
-                    kind::MEASURE_BLOCKS => Subject::Blocks,
-                    _ => Subject::Process,
-                };
-                let (lane, pause) = (&self.lanes[index], raw.field(0) as u32);
-                let is_paused = || lane.is_in_pause(pause);
-                self.memory.measure(subject, is_paused, &self.lanes, output);
-                lane.end_pause(pause);
-                self.pauses += 1;
-            }
-            kind::ALLOCATOR => self
-                .memory
-                .set_allocator(raw.field(0), &raw.list(1), output),
-            kind::SETTING => self.memory.add_setting(&raw.list(0), output),
-            kind::FORKING => {
-                let failed = |later: Raw<'_>| {
-                    (later.kind(), later.field(0)) == (kind::FORK_FAILED, raw.ticket())
-                };
-                if !family.has_child(self.id, raw.ticket())
-                    && !self.lanes[index].reader.ahead().any(failed)
-                {
-                    hold(&mut self.held, raw)?;
-                }
-            }
-            kind::LAUNCH => family.launch(self.id, pid, raw.text(1)),
-            kind::LAUNCH_FAILED => family.launch_failed(self.id, pid),
-            kind::EXITING => family.exiting(self.id, raw.field(0) as u32),
-            kind::CHILD_KILLED => family.killed(pid, raw.field(1) as u32),
-            _ => {
-                return decode::event(raw, self.lanes[index].stacks.current())
-                    .map(Some)
-                    .ok_or(Stop::Damaged);
-            }
-        }
-        Ok(None)
-    }
 }
 
 /// Puts `new` in the heap and takes out the greatest.
@@ -374,7 +347,7 @@ fn exchange<T: Ord>(heap: &mut BinaryHeap<T>, new: T) -> T {
     }
 }
 
-/// Holds the merge at `raw`, unless it has been held there for too long.
+/// Makes the merge wait at `raw`, unless it has waited there for too long already.
 #[cold]
 fn hold(held: &mut Option<(u64, Instant)>, raw: Raw<'_>) -> Result<(), Stop> {
     held.take_if(|&mut (ticket, _)| ticket != raw.ticket());

@@ -1,0 +1,55 @@
+//! The functions that return a newly allocated string.
+//!
+//! The C library's call `malloc`, and are recorded there. Some allocators replace them with
+//! functions that do not, and then the string is recorded here.
+
+use core::ffi::c_char;
+
+use crate::environment::bytes;
+use crate::real::{self, Block};
+use crate::session::Session;
+
+#[inline(always)]
+fn new_string(is_allocators_own: bool, call: impl FnOnce() -> Block) -> Block {
+    let Some(session) = Session::current().filter(|_| is_allocators_own) else {
+        return call();
+    };
+    let string = session.in_allocator(call);
+    if !string.is_null() {
+        // SAFETY: each of these functions gives a C string.
+        let size = unsafe { bytes(string.cast()) }.len() + 1;
+        crate::malloc::record(session, string, size, 0, false);
+    }
+    string
+}
+
+macro_rules! string_functions {
+    ($(fn $name:ident($($argument:ident: $sort:ty),*) if $allocates:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $sort),*) -> Block {
+            crate::session::start_if_new();
+            // SAFETY: these are the caller's arguments.
+            let call = || unsafe { real::$name($($argument),*) };
+            new_string($allocates && real::$name::REAL.is_allocators_own(), call)
+        }
+    )*};
+}
+
+string_functions! {
+    fn strdup(text: *const c_char) if true;
+    fn strndup(text: *const c_char, length: usize) if true;
+    fn realpath(path: *const c_char, buffer: *mut c_char) if buffer.is_null();
+}
+
+/// Stands in for `strdup` while the real functions are being looked up.
+pub(crate) unsafe extern "C" fn early_strdup(text: *const c_char) -> Block {
+    // SAFETY: the caller gives a C string, and the new block has room for it.
+    unsafe {
+        let size = bytes(text).len() + 1;
+        let copy = real::malloc(size);
+        if !copy.is_null() {
+            copy.copy_from(text.cast(), size);
+        }
+        copy
+    }
+}

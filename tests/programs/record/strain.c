@@ -1,0 +1,68 @@
+/* Work that strains the recorder. */
+#include "common.h"
+#include <sys/mman.h>
+
+static void keep(int count) {
+    while (count--)
+        CHECK(malloc(16));
+}
+
+/* All the children are alive at once, and each changes a little of the heap. */
+static void many_forks(void) {
+    int gate[2];
+    CHECK(pipe(gate) == 0);
+    keep(100000);
+    for (int count = 0; count < 100; count++, keep(1))
+        if (!fork())
+            keep(1), close(gate[1]), _exit(read(gate[0], gate, 1));
+    close(gate[1]);
+    while (wait(NULL) > 0) {}
+}
+
+/* The live blocks compress to almost nothing, and the calls that follow do not. */
+static void regular_heap(void) {
+    keep(100000);
+    for (int count = 0; count < 100000; count++)
+        free(malloc(rand() % 1000));
+}
+
+static void *allocate_once(void *unused) { return churn(1), unused; }
+
+/* More threads than there are rings come and go while the collector is stopped. */
+static void threads_in_turn(void) {
+    pid_t collector = getppid();
+    kill(collector, SIGSTOP);
+    if (!fork())
+        sleep(3), kill(collector, SIGCONT), _exit(0);
+    for (int count = 0; count < 8500; count++)
+        pthread_join(start(allocate_once, NULL), NULL);
+    wait(NULL);
+}
+
+/* Calls `work` on another stack. Its unwind table says that its frame is larger than it is. */
+void on_stack(void *top, void (*work)(void));
+__asm__(".text\n"
+        "on_stack: .cfi_startproc\n"
+        "push %rbx; mov %rsp, %rbx; mov %rdi, %rsp\n"
+        ".cfi_def_cfa_offset 64\n"
+        "call *%rsi\n"
+        "mov %rbx, %rsp; pop %rbx; ret\n"
+        ".cfi_endproc");
+
+static void allocate(void) { churn(1); }
+
+static void neighbour_goes(void) {
+    enum { SIZE = 64 << 10 };
+    char *low = mmap(NULL, 2 * SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    on_stack(low + SIZE, allocate);
+    munmap(low + SIZE, SIZE);
+    on_stack(low + SIZE, allocate);
+}
+
+int main(int argc, char **argv) {
+    CASE(many_forks);
+    CASE(regular_heap);
+    CASE(threads_in_turn);
+    CASE(neighbour_goes);
+    return argc;
+}
