@@ -8,6 +8,7 @@ mod export;
 mod imports;
 mod interface;
 mod layout;
+mod limits;
 mod measure;
 mod mps;
 mod planted;

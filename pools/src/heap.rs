@@ -60,6 +60,23 @@ pub unsafe trait Heap {
         unsafe { move_block(self, block, old, new) }
     }
 
+    /// As [`Heap::realloc`], and to the same place, but it may lose the contents. Copying a large
+    /// block that nobody has written would make all of it resident.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Heap::realloc`].
+    #[doc(hidden)]
+    unsafe fn realloc_unwritten(
+        &mut self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Result<NonNull<u8>, Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.realloc(block, old, new) }
+    }
+
     /// What [`Heap::free`] and [`Heap::free_part`] can do.
     fn free_support(&self) -> FreeSupport {
         FreeSupport::Whole

@@ -11,12 +11,6 @@ use crate::ranges::{Found, Range, RangeSet};
 use crate::size::{block_size, round_up, try_round_up};
 use crate::{Arena, Class, Error, FreeSupport, Heap, Identity};
 
-/// A block that grows by small steps at the end of the pool moves at nearly every one, and the time
-/// for that is quadratic. Each byte of growth earns this many bytes of copying. Once the pool is so
-/// far in debt, a block that moves gets room after it to grow by an eighth.
-const COPYING_PER_BYTE_GROWN: usize = 16;
-const MOST_COPYING_DEBT: usize = 256 << 20;
-
 /// Blocks of any size, from coalesced free ranges in address order. It places as the MPS's does.
 pub(super) struct Mvff {
     free: RangeSet,
@@ -24,8 +18,6 @@ pub(super) struct Mvff {
     class: Class,
     /// Memory goes back to the arena once this much is free.
     free_limit: usize,
-    /// The bytes copied to make blocks larger, less what their growth has earned.
-    copying_debt: usize,
 }
 
 impl Mvff {
@@ -39,7 +31,6 @@ impl Mvff {
             lease,
             class,
             free_limit: 0,
-            copying_debt: 0,
         }
     }
 
@@ -83,6 +74,25 @@ impl Mvff {
         };
         self.free.cut(found, block);
         Ok(self.lease.map.pointer(block.base))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Heap::realloc`].
+    #[inline]
+    unsafe fn resize_in_place(&mut self, block: NonNull<u8>, old: Layout, new: Layout) -> bool {
+        if !is_aligned(block, new.align()) {
+            return false;
+        }
+        let had = block_size(old.size(), self.class.align);
+        let needs = block_size(new.size(), self.class.align);
+        if needs <= had {
+            // SAFETY: the end lies within the caller's block, and is whole units.
+            unsafe { self.free_part(block.add(needs), had - needs) };
+            return true;
+        }
+        self.free
+            .take(Range::at(self.lease.map.position(block) + had, needs - had))
     }
 
     #[inline(always)]
@@ -142,35 +152,28 @@ unsafe impl Heap for Mvff {
         old: Layout,
         new: Layout,
     ) -> Result<NonNull<u8>, Error> {
-        if is_aligned(block, new.align()) {
-            let had = block_size(old.size(), self.class.align);
-            let needs = block_size(new.size(), self.class.align);
-            if needs <= had {
-                // SAFETY: the end lies within the caller's block, and is whole units.
-                unsafe { self.free_part(block.add(needs), had - needs) };
-                return Ok(block);
-            }
-            if self
-                .free
-                .take(Range::at(self.lease.map.position(block) + had, needs - had))
-            {
-                return Ok(block);
-            }
-            let earned = (needs - had).saturating_mul(COPYING_PER_BYTE_GROWN);
-            self.copying_debt = self.copying_debt.saturating_add(had).saturating_sub(earned);
-            let room = round_up(needs / 8, self.class.align);
-            if self.copying_debt > MOST_COPYING_DEBT
-                && let Ok(roomy) = Layout::from_size_align(needs + room, new.align())
-                // SAFETY: the caller's promise.
-                && let Ok(moved) = unsafe { move_block(self, block, old, roomy) }
-            {
-                // SAFETY: the room is the end of that block, and is whole units.
-                unsafe { self.free_part(moved.add(needs), room) };
-                return Ok(moved);
-            }
-        }
         // SAFETY: the caller's promise.
-        unsafe { move_block(self, block, old, new) }
+        unsafe {
+            if self.resize_in_place(block, old, new) {
+                return Ok(block);
+            }
+            move_block(self, block, old, new)
+        }
+    }
+
+    unsafe fn realloc_unwritten(
+        &mut self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Result<NonNull<u8>, Error> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.resize_in_place(block, old, new) {
+                return Ok(block);
+            }
+            self.alloc(new).inspect(|_| self.free(block, old))
+        }
     }
 
     fn free_support(&self) -> FreeSupport {

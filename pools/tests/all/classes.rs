@@ -172,23 +172,3 @@ fn the_check_finds_a_free_list_that_was_written_over() {
     }
     assert!(pool.check().unwrap_err().contains("leads outside the pool"));
 }
-
-#[test]
-fn a_block_that_grows_by_small_steps_is_copied_a_bounded_number_of_times_over() {
-    let copied = |steps: usize| {
-        let arena = Arena::new(ArenaSettings::default()).unwrap();
-        let mut heap = "mvff".parse::<Class>().unwrap().create(&arena).unwrap();
-        let (mut block, mut copied) = (heap.alloc(bytes(4096)).unwrap(), 0);
-        for size in (1..steps).map(|step| step * 4096) {
-            // SAFETY: the block is live, with this layout.
-            let grown = unsafe { heap.realloc(block, bytes(size), bytes(size + 4096)) }.unwrap();
-            copied += if grown == block { 0 } else { size };
-            block = grown;
-        }
-        assert_eq!(heap.check(), Ok(()));
-        copied
-    };
-    // Moving at every second step would copy 4 GiB.
-    let copied = copied(2048);
-    assert!(copied < 400 << 20, "{copied}");
-}

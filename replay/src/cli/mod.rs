@@ -110,11 +110,15 @@ fn mistyped_command(error: &clap::Error) -> Option<clap::Error> {
 }
 
 fn execute(command: Command) -> Result<Status, Error> {
-    // While SIGCHLD is ignored, Linux discards how a child ended. `record` sees to that itself,
-    // because its program must inherit the signal as it was.
+    // While SIGCHLD is ignored, Linux discards how a child ended. SIGXFSZ would end us without a
+    // word at a limit on file sizes. `record` sees to both itself, because its program must inherit
+    // the signals as they were.
     if !matches!(command, Command::Record(_)) {
-        // SAFETY: this installs no handler.
-        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+        // SAFETY: these install no handler.
+        unsafe {
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        }
     }
     match command {
         Command::Record(args) => record::execute(&args),

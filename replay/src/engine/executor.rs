@@ -18,6 +18,9 @@ use super::{Cursor, Fault, Finding, Performed, PoolFigures, Watcher};
 use crate::allocator::Backend;
 use crate::steps::{Block, Moment, Op, PoolId, Slot, Step};
 
+/// Copying a smaller block is part of an allocator's ordinary work, and stays in its time.
+const LEAST_UNCOPIED_BYTES: u64 = 128 << 10;
+
 /// What the engine's allocators live in: one for each pool, or one for all.
 pub(super) type Heaps<'heap> = Vec<Box<dyn Heap + 'heap>>;
 
@@ -31,6 +34,8 @@ pub(crate) struct Engine<'heap> {
     pub(super) apart: Option<Arc<ApartPools>>,
     has_memory: bool,
     is_malloc: bool,
+    /// Whether no block is ever written, so that a large one need not be copied when it moves.
+    pub(super) is_unwritten: bool,
 }
 
 impl<'heap> Engine<'heap> {
@@ -47,6 +52,7 @@ impl<'heap> Engine<'heap> {
                 apart: None,
                 has_memory: single.has_memory,
                 is_malloc: single.is_malloc,
+                is_unwritten: false,
             },
         }
     }
@@ -61,6 +67,7 @@ impl<'heap> Engine<'heap> {
             apart: None,
             has_memory: true,
             is_malloc: false,
+            is_unwritten: false,
         }
     }
 
@@ -207,9 +214,15 @@ impl<'heap> Engine<'heap> {
 
     #[inline]
     fn realloc(&mut self, at: Moment, old: &Block, block: &Block) -> Performed {
+        let skips_copy = self.is_unwritten && old.size >= LEAST_UNCOPIED_BYTES;
         let (pointer, heap) = (self.pointer(block.slot), self.heap_mut(block.pool));
         // SAFETY: as in `free`.
-        let result = unsafe { heap.realloc(pointer, old.layout(), block.layout()) };
+        let result = unsafe {
+            match skips_copy {
+                true => heap.realloc_unwritten(pointer, old.layout(), block.layout()),
+                false => heap.realloc(pointer, old.layout(), block.layout()),
+            }
+        };
         let pointer =
             result.map_err(|cause| failed(at, "resizing to", block.address, block.size, cause))?;
         self.blocks.set(block.slot, pointer);

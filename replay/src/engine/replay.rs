@@ -41,8 +41,9 @@ pub(crate) struct Replay<'heap> {
 }
 
 impl<'heap> Replay<'heap> {
-    /// A replay in the caller's own process and thread, in real time.
-    pub(crate) fn here(engine: Engine<'heap>) -> Replay<'heap> {
+    /// A replay in the caller's own process and thread, in real time. Its watcher writes to no block.
+    pub(crate) fn here(mut engine: Engine<'heap>) -> Replay<'heap> {
+        engine.is_unwritten = true;
         Replay {
             engine,
             progress: Progress::unwatched(),

@@ -279,6 +279,21 @@ unsafe impl Heap for Slab {
         }
     }
 
+    unsafe fn realloc_unwritten(
+        &mut self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Result<NonNull<u8>, Error> {
+        // SAFETY: the caller's promise; a block too large for any class came from `large`.
+        unsafe {
+            match class_of(old).or(class_of(new)) {
+                None => self.large.realloc_unwritten(block, old, new),
+                Some(_) => self.realloc(block, old, new),
+            }
+        }
+    }
+
     fn alignment(&self) -> usize {
         ALIGN
     }
