@@ -68,11 +68,27 @@ pub(crate) unsafe fn intercept(address: *mut c_void) {
 /// # Safety
 /// It must follow [`intercept`].
 pub(crate) unsafe fn version() -> *const c_char {
-    let (mut version, mut size) = (null::<c_char>(), size_of::<*const c_char>());
-    let result = (&raw mut version).cast();
     // SAFETY: the control gives one pointer.
-    unsafe { by_name(c"version".as_ptr(), result, &mut size, null_mut(), 0) };
-    version
+    unsafe { read(c"version", null()) }
+}
+
+/// The value of a control, or `otherwise`.
+///
+/// # Safety
+/// `T` must be the control's type.
+unsafe fn read<T>(name: &CStr, otherwise: T) -> T {
+    let (mut value, mut size) = (otherwise, size_of::<T>());
+    // SAFETY: there is room for the value.
+    unsafe {
+        by_name(
+            name.as_ptr(),
+            (&raw mut value).cast(),
+            &mut size,
+            null_mut(),
+            0,
+        )
+    };
+    value
 }
 
 unsafe extern "C" fn by_name(
@@ -92,8 +108,12 @@ unsafe extern "C" fn by_name(
                 Some(last) => in_arena(name) == Some(last),
                 None => name == control.to_bytes(),
             };
-            if CONTROLS.iter().any(is_named) {
-                record(&[name], new, new_size);
+            if let Some(control) = CONTROLS.into_iter().find(is_named) {
+                let index = name.split(|&byte| byte == b'.').nth(1).unwrap_or_default();
+                let arena = str::from_utf8(index)
+                    .ok()
+                    .and_then(|index| index.parse().ok());
+                record(control, arena.unwrap_or(0), new, new_size);
             }
         }
         error
@@ -116,14 +136,12 @@ unsafe extern "C" fn by_mib(
         if error == 0 && (!new.is_null() || old.is_null()) {
             let mib = core::slice::from_raw_parts(mib, length);
             if let Some(control) = CONTROLS.iter().find(|control| has_mib(control, mib)) {
-                match in_arena(control.to_bytes()) {
-                    Some(last) => {
-                        let mut digits = [0; 10];
-                        let arena = decimal(mib[1] as u32, &mut digits);
-                        record(&[b"arena", arena, last], new, new_size);
-                    }
-                    None => record(&[control.to_bytes()], new, new_size),
-                }
+                record(
+                    control,
+                    mib.get(1).map_or(0, |&arena| arena as u32),
+                    new,
+                    new_size,
+                );
             }
         }
         error
@@ -149,22 +167,34 @@ fn has_mib(control: &CStr, wanted: &[usize]) -> bool {
     error == 0 && mib.get(..length) == Some(wanted)
 }
 
+/// Records a call of `control`, with `arena` in place of its arena if it has one.
+///
 /// # Safety
 /// `new` must be null or point to `size` bytes.
-unsafe fn record(words: &[&[u8]], new: Block, size: usize) {
+unsafe fn record(control: &CStr, arena: u32, new: Block, size: usize) {
+    const ALL_ARENAS: u32 = 4096;
+    let name = control.to_bytes();
     let is_command = matches!(
-        words
-            .last()
-            .and_then(|word| word.rsplit(|&byte| byte == b'.').next()),
+        name.rsplit(|&byte| byte == b'.').next(),
         Some(b"decay" | b"purge" | b"flush" | b"idle")
     );
     let width = if new.is_null() { 0 } else { size.min(8) };
+    let Some(session) = Session::current().filter(|_| is_command || width > 0) else {
+        return;
+    };
     let mut value = 0_u64;
     if width > 0 {
         // SAFETY: the caller says so, and the value has room for eight bytes.
         unsafe { (&raw mut value).cast::<c_void>().copy_from(new, width) };
     }
-    if let Some(session) = Session::current().filter(|_| is_command || width > 0) {
-        session.write_texts(kind::MALLCTL, [value, width as u64], words.iter().copied());
-    }
+    let fields = [value, width as u64];
+    let Some(last) = in_arena(name) else {
+        return session.write_texts(kind::MALLCTL, fields, [name].into_iter());
+    };
+    // An index one past the last arena means them all, and a replay may have another count.
+    // SAFETY: the control gives an `unsigned`.
+    let is_all = arena == unsafe { read(c"arenas.narenas", ALL_ARENAS) };
+    let mut digits = [0; 10];
+    let arena = decimal(if is_all { ALL_ARENAS } else { arena }, &mut digits);
+    session.write_texts(kind::MALLCTL, fields, [b"arena", arena, last].into_iter());
 }

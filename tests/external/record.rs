@@ -205,6 +205,30 @@ fn jemallocs_controls_are_logged_however_the_program_reaches_them() {
     }
 }
 
+/// In a pid namespace of its own, the program's pid is that of some other process to the collector.
+#[test]
+fn where_pages_cannot_be_read_recording_goes_on_and_the_log_says_so() {
+    let scratch = build("memory.c");
+    let command = [
+        "record",
+        "-o",
+        "x.evlog",
+        "unshare",
+        "--pid",
+        "--fork",
+        "./app",
+        "short_lived",
+    ];
+    scratch.replay(&command).expect(0);
+    let log = Log::complete(&scratch.path("x.evlog"));
+    assert_eq!(log.frees(42 * MIB).len(), 1);
+    assert_eq!(
+        log.lines("touch-tracking").last().unwrap(),
+        "touch-tracking"
+    );
+    assert!(log.lines("note")[0].contains("resident pages could not be read"));
+}
+
 #[test]
 fn interpreters_and_git_give_their_usual_output() {
     let scratch = Scratch::new();

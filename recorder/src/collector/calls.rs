@@ -275,7 +275,7 @@ impl Calls {
 
 impl Place<'_, '_, '_> {
     fn write(&mut self, thread: u32, call: Event) {
-        self.memory
-            .write_call(self.process, thread, call, self.output);
+        self.memory.before_call(&call, self.output);
+        self.output.write_call(self.process, thread, call);
     }
 }

@@ -1,5 +1,7 @@
 //! The fast path: logs a run of one thread's calls that no other thread's records come between.
 
+use std::mem::ManuallyDrop;
+
 use prefetch_index::prefetch_index;
 
 use super::memory::Memory;
@@ -22,19 +24,27 @@ pub(super) fn write_calls(
     memory: &mut Memory,
     output: &mut Output<'_>,
 ) -> Option<u64> {
+    // The event is built twice. One that was kept across `before_call` would go through the stack,
+    // which takes longer than all the rest.
+    macro_rules! log {
+        ($call:expr) => {{
+            memory.before_call(&ManuallyDrop::new($call), output);
+            output.write_call(process, thread, $call);
+        }};
+    }
     let (mut ahead, mut last) = (reader.clone(), None);
     while let Ok(Some(mut raw)) = ahead.front()
         && raw.ticket() < bound
     {
         prefetch_index(std::slice::from_ref(raw.word(PREFETCH_WORDS)), 0);
         if raw.kind() == kind::FREE {
-            memory.write_call(process, thread, raw.free(), output);
+            log!(raw.free());
         } else if raw.kind() == kind::MALLOC {
-            memory.write_call(process, thread, raw.malloc(stack), output);
+            log!(raw.malloc(stack));
         } else if raw.kind() == kind::ALLOC {
-            memory.write_call(process, thread, raw.alloc(stack), output);
+            log!(raw.alloc(stack));
         } else if raw.kind() == kind::REALLOC {
-            memory.write_call(process, thread, raw.realloc(raw.address(1), stack), output);
+            log!(raw.realloc(raw.address(1), stack));
         } else if raw.kind() == kind::RESIZING
             && let Ok(Some(end)) = ahead.after(raw)
             && end.ticket() < bound
@@ -42,7 +52,7 @@ pub(super) fn write_calls(
         {
             ahead.pop(raw);
             raw = end;
-            memory.write_call(process, thread, raw.realloc(raw.address(1), stack), output);
+            log!(raw.realloc(raw.address(1), stack));
         } else {
             break;
         }

@@ -112,7 +112,9 @@ static void probe_for_jemalloc(void) {
     CHECK(mallctl("background_thread", NULL, NULL, &on, sizeof on) == 0);
     CHECK(found("arena.0.dirty_decay_ms", NULL, NULL, &never, sizeof never) == 0);
     CHECK(mallctlnametomib("arena.0.purge", mib, &length) == 0);
-    mib[1] = 4096;
+    unsigned arenas;
+    CHECK(mallctl("arenas.narenas", &arenas, &(size_t){sizeof arenas}, NULL, 0) == 0);
+    mib[1] = arenas;
     CHECK(mallctlbymib(mib, length, NULL, NULL, NULL, 0) == 0);
     CHECK(mallctl("thread.tcache.flush", NULL, NULL, NULL, 0) == 0);
 }

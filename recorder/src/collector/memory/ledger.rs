@@ -5,10 +5,10 @@
 
 use hashbrown::HashSet;
 
-const BUCKET_BITS: u32 = 12;
+const BUCKET_BITS: u32 = 11;
 /// To know every live block would be slow, so most buckets are only counted. A count shows unknown
 /// frees once they outnumber its blocks. These few buckets list theirs, for the sake of large heaps.
-const LISTED_BUCKETS: usize = 32;
+const LISTED_BUCKETS: usize = 16;
 /// The C library frees a few blocks that it made before the recording began.
 const MAX_UNKNOWN_FREES: u32 = 10;
 /// An unknown free in a listed bucket stands for many that went unnoticed, so it counts as this many.
@@ -24,7 +24,7 @@ pub(in crate::collector) enum Missed {
 #[derive(Clone)]
 pub(super) struct Ledger {
     /// How many live blocks' addresses hash to each bucket.
-    counts: Box<[u16; 1 << BUCKET_BITS]>,
+    counts: Box<[u32; 1 << BUCKET_BITS]>,
     listed: HashSet<u64>,
     unknown_frees: u32,
     /// The most that all the blocks ever made could have taken.
@@ -50,11 +50,11 @@ fn bucket(address: u64) -> usize {
 impl Ledger {
     #[inline(always)]
     pub(super) fn add(&mut self, address: u64, size: u64, align: u64) {
-        let padded = size.saturating_add(align).saturating_add(32);
-        self.requested = self.requested.saturating_add(padded);
+        let padded = size.wrapping_add(align).wrapping_add(32);
+        self.requested = self.requested.wrapping_add(padded);
         match bucket(address) {
             0..LISTED_BUCKETS => self.list(address),
-            bucket => self.counts[bucket] = self.counts[bucket].saturating_add(1),
+            bucket => self.counts[bucket] = self.counts[bucket].wrapping_add(1),
         }
     }
 
@@ -63,8 +63,6 @@ impl Ledger {
         let bucket = bucket(address);
         match self.counts[bucket] {
             0 => self.remove_uncounted(address),
-            // A count that has overflowed stays full.
-            u16::MAX => {}
             _ => self.counts[bucket] -= 1,
         }
     }

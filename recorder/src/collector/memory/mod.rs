@@ -144,16 +144,11 @@ impl Memory {
         self.description.add_setting(list)
     }
 
-    /// Writes an allocation, a free or a resize, after any touches that must come before it.
+    /// Logs the touches that must come before an allocation, a free or a resize, and takes note of
+    /// the call. The caller then logs it.
     #[inline(always)]
-    pub(super) fn write_call(
-        &mut self,
-        process: u32,
-        thread: u32,
-        call: Event,
-        output: &mut Output<'_>,
-    ) {
-        let (released, made, size, align) = match call {
+    pub(super) fn before_call(&mut self, call: &Event, output: &mut Output<'_>) {
+        let (released, made, size, align) = match *call {
             Event::Alloc {
                 pool: Address::NULL,
                 address,
@@ -180,12 +175,11 @@ impl Memory {
         }
         if made != 0 {
             self.ledger.add(made, size, align);
-            self.territory.add_block(made, size);
+            self.territory.add_block(made, size, align);
         }
         if size >= LARGE_BYTES || released != 0 && self.blocks.may_hold(released) {
             self.replace_large_block(released, made, size, output);
         }
-        output.write_call(process, thread, call);
     }
 
     #[cold]

@@ -11,6 +11,7 @@ use super::blocks::LargeBlocks;
 use super::procfs::Mapping;
 use super::residency::Resident;
 use crate::wire::segment::LARGE_BYTES;
+use crate::wire::sys::PAGE;
 
 /// One block's address is kept for each region of 2^this bytes.
 const REGION_BITS: u32 = 20;
@@ -65,19 +66,21 @@ impl Territory {
     }
 
     #[inline(always)]
-    pub(super) fn add_block(&mut self, address: u64, size: u64) {
+    pub(super) fn add_block(&mut self, address: u64, size: u64, align: u64) {
         // Even an empty block takes some memory.
         self.growth = self.growth.wrapping_add(size.min(LARGE_BYTES) + 16);
         let region = address >> REGION_BITS;
         if self.recent[region as usize % RECENT_REGIONS] != region {
-            self.add_witness(address, size);
+            self.add_witness(address, size, align);
         }
     }
 
     #[cold]
-    fn add_witness(&mut self, address: u64, size: u64) {
-        // glibc counts its header too when it decides to map a block by itself.
-        if size < LARGE_BYTES - 32 || self.allocator != Allocator::Glibc {
+    fn add_witness(&mut self, address: u64, size: u64, align: u64) {
+        // A block that glibc maps by itself follows a header at the start of a page, unless it has
+        // an alignment. The header counts towards the size from which glibc does that.
+        let may_be_alone = size >= LARGE_BYTES - 32 && (align != 0 || address % PAGE as u64 == 16);
+        if !may_be_alone || self.allocator != Allocator::Glibc {
             let region = address >> REGION_BITS;
             self.recent[region as usize % RECENT_REGIONS] = region;
             self.witnesses.insert(region, address);
@@ -212,7 +215,7 @@ mod tests {
         territory.set_allocator(allocator.as_bytes(), 0x4000_0100);
         blocks
             .iter()
-            .for_each(|&(address, size)| territory.add_block(address, size));
+            .for_each(|&(address, size)| territory.add_block(address, size, 0));
         let resident = territory.divide(&parse_mappings(&smaps), &LargeBlocks::default());
         assert_eq!(resident.heap + resident.other, 255 << 10);
         resident.heap >> 10
@@ -220,8 +223,12 @@ mod tests {
 
     #[test]
     fn each_allocator_has_the_mappings_of_its_blocks_and_of_its_own_records() {
-        let (small, large) = ((0x2000_2000, 8), (0x2100_0000, LARGE_BYTES));
+        let (small, large) = ((0x2000_2000, 8), (0x2100_0010, LARGE_BYTES));
         assert_eq!(heap_kibibytes("system", &[small, large]), 0b101);
+        assert_eq!(
+            heap_kibibytes("system", &[(0x1000_08d0, LARGE_BYTES)]),
+            0b11
+        );
         assert_eq!(heap_kibibytes("jemalloc", &[small]), 0b1110_1110);
         assert_eq!(heap_kibibytes("mimalloc", &[large]), 0b1111_0000);
         assert_eq!(heap_kibibytes("tcmalloc", &[]), 0b1110_0001);
