@@ -15,6 +15,7 @@ mod planted;
 mod printed;
 mod record;
 mod report;
+mod report_figures;
 mod run;
 mod samples;
 mod servers;

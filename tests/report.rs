@@ -22,23 +22,28 @@ pub(crate) fn with_trace(lines: &str) -> Scratch {
     scratch
 }
 
-fn report(scratch: &Scratch, trace: &str, more: &[&str]) -> Value {
+pub(crate) fn report(scratch: &Scratch, trace: &str, more: &[&str]) -> Value {
     let command = ["report", trace, "-o", "r.html", "--json"];
     scratch.replay(&[&command, more].concat()).expect(0).json()
 }
 
-fn page(scratch: &Scratch) -> String {
+pub(crate) fn page(scratch: &Scratch) -> String {
     fs::read_to_string(scratch.path("r.html")).unwrap()
 }
 
 fn chart_data(scratch: &Scratch) -> Value {
     report(scratch, "t.txt", &["-a", "mvff"]);
+    data_of_page(scratch)
+}
+
+/// What the charts of the last report are drawn from.
+pub(crate) fn data_of_page(scratch: &Scratch) -> Value {
     let page = page(scratch);
     let (_, rest) = page.split_once(r#"id="data">"#).unwrap();
     serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
 }
 
-fn number(value: &Value) -> u64 {
+pub(crate) fn number(value: &Value) -> u64 {
     value
         .as_u64()
         .unwrap_or_else(|| panic!("{value} is no count"))
@@ -90,7 +95,7 @@ pub(crate) fn assert_adds_up(placement: &Value) {
     );
 }
 
-fn assert_survivors_are_blamed(scratch: &Scratch, function: &str) {
+fn assert_survivors_are_blamed(scratch: &Scratch, function: &str, file: &str) {
     scratch
         .replay(&["record", "--stacks", "-o", "t.evlog", "--", "./app"])
         .expect(0);
@@ -113,7 +118,7 @@ fn assert_survivors_are_blamed(scratch: &Scratch, function: &str) {
         .stdout;
     for text in [shown, page(scratch)] {
         assert!(
-            text.contains(&format!(" blocks from {function}.")),
+            text.contains(&format!(" blocks from {function} ({file}:")),
             "{text}"
         );
     }
@@ -123,7 +128,7 @@ fn assert_survivors_are_blamed(scratch: &Scratch, function: &str) {
 fn the_survivors_of_a_c_program_are_named_first() {
     let scratch = Scratch::new();
     scratch.compile("report/pinning.c", "app", &["-Wl,--build-id"]);
-    assert_survivors_are_blamed(&scratch, "keep_survivor");
+    assert_survivors_are_blamed(&scratch, "keep_survivor", "pinning.c");
 }
 
 #[test]
@@ -141,7 +146,7 @@ fn the_survivors_of_a_rust_program_are_named_first() {
         .arg(scratch.path("app"))
         .arg(repository("tests/programs/report/pinning.rs"));
     Ran::from(rustc.output().unwrap()).expect(0);
-    assert_survivors_are_blamed(&scratch, "pinning::keep_survivor");
+    assert_survivors_are_blamed(&scratch, "pinning::keep_survivor", "pinning.rs");
 }
 
 #[test]
@@ -327,7 +332,10 @@ fn the_charts_get_sizes_lifetimes_marks_and_the_traffic_between_threads() {
     );
     let data = chart_data(&scratch);
     assert_eq!(data["live"], json!([8, 28, 28, 60, 28, 20]));
-    assert_eq!(data["marks"], json!([{"event": 3, "text": "half way"}]));
+    assert_eq!(
+        data["marks"],
+        json!([{"event": 3, "column": 2, "offset": 2, "text": "half way"}])
+    );
     assert_eq!(
         data["sizes"],
         json!([[0, 0], [0, 0], [0, 0], [1, 8], [0, 0], [2, 52]])

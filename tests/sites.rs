@@ -78,6 +78,30 @@ fn stats_ranks_sites_in_four_ways() {
 }
 
 #[test]
+fn stats_ranks_sites_by_what_is_live_at_the_peak() {
+    let scratch = crate::report::with_trace(&format!(
+        "{}
+        alloc address=0x10000 size=400 stack=1
+        free address=0x10000
+        alloc address=0x10000 size=100 stack=1
+        alloc address=0x20000 size=50 stack=1
+        realloc old=0x20000 address=0x30000 size=350 stack=2
+        free address=0x30000
+        alloc address=0x40000 size=350 stack=1",
+        crate::report::TWO_SITES
+    ));
+    let stats = scratch
+        .replay(&["stats", "t.txt", "--json"])
+        .expect(0)
+        .json();
+    let by_peak = &stats["sites"]["by_peak"];
+    assert_eq!(column(by_peak, "name"), json!(["app+0x20", "app+0x10"]));
+    assert_eq!(column(by_peak, "peak_bytes"), json!([350, 100]));
+    assert_eq!(column(by_peak, "peak_blocks"), json!([1, 1]));
+    assert_eq!(stats["peak_live_bytes"], 450);
+}
+
+#[test]
 fn a_block_from_before_the_trace_can_leak_but_is_no_call() {
     let scratch = Scratch::new();
     scratch.write(

@@ -29,6 +29,7 @@ fuzz_target!(|input: &[u8]| -> Corpus {
         "unwind" => heapreplay_recorder::fuzzing::unwind(input),
         "memory-events" => return traces::read(input.to_vec(), Some("text")),
         "evlog" => return traces::read(evlog::sealed(input), Some("evlog")),
+        "report" => return traces::report(input.to_vec()),
         "container" => return traces::read(input.to_vec(), None),
         format => return traces::read(input.to_vec(), Some(format)),
     }

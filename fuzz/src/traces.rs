@@ -30,6 +30,15 @@ pub fn read(bytes: Vec<u8>, format: Option<&str>) -> Corpus {
     Corpus::Keep
 }
 
+/// Makes the report and the exports of a trace in the text form, which can say anything.
+pub fn report(bytes: Vec<u8>) -> Corpus {
+    match Trace::from_bytes("input", bytes) {
+        Ok(trace) if trace.format() == "text" => heapreplay::internals::report(trace),
+        _ => return Corpus::Reject,
+    }
+    Corpus::Keep
+}
+
 /// The records before the end or the first error.
 fn records(trace: &Trace) -> Vec<Record> {
     let mut records = Vec::new();

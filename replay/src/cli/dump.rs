@@ -8,7 +8,7 @@ use heapreplay_format::{Address, Event, Record, TextWriter, Trace};
 use super::input::warn_if_incomplete;
 use super::{Status, terminal};
 use crate::Error;
-use crate::sites::{Family, Names, Place};
+use crate::sites::{Names, Place, ProcessStacks};
 use crate::steps::{ProcessChoice, Source, is_counted};
 use crate::system::output;
 
@@ -100,7 +100,7 @@ fn history(
 /// The lines of a history. Those with stacks wait, so that they are named in few batches.
 #[derive(Default)]
 struct History {
-    stacks: Family,
+    stacks: ProcessStacks,
     waiting: Vec<(String, Vec<Place>)>,
     /// How many lines and places are waiting.
     backlog: usize,

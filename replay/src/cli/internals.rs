@@ -8,6 +8,8 @@ use crate::allocator::{Allocator, Backend, ClassChoice};
 use crate::engine::{Engine, Replay, Stop, Watcher};
 use crate::gate::baseline::Baseline;
 use crate::gate::config::Config;
+use crate::report::export::{Export, Format};
+use crate::report::{Analysis, Survey, page};
 use crate::sites::profile::Profile;
 use crate::steps::{Batches, Source, Steps, TraceError};
 
@@ -51,6 +53,23 @@ pub fn replay(trace: Trace, memory_budget: u64) {
         drop(replay(&source));
     }
     let _ = steps.finish();
+}
+
+/// Writes a trace's page, with no allocator, and each of its exports. Only a panic is a finding.
+pub fn report(trace: Trace) {
+    let Ok(source) = Source::new(trace, None) else {
+        return;
+    };
+    let analysis = Survey::take(&source).and_then(|it| Analysis::new(it, &[], None, &|_| ()));
+    if let Ok(analysis) = analysis {
+        let mut html = Vec::new();
+        page::write(&analysis, &analysis.notes(), &mut html).expect("a vector takes any bytes");
+        let scripts = String::from_utf8_lossy(&html).matches("<script").count();
+        assert_eq!(scripts, 2, "text from the trace became markup");
+    }
+    for format in [Format::Pprof, Format::Folded, Format::Perfetto, Format::Csv] {
+        let _ = Export::new(&source, format).map(|it| it.write(&mut std::io::sink(), "nowhere"));
+    }
 }
 
 /// Parses the argument of `-a`.

@@ -12,7 +12,7 @@ use super::terminal::{self, Table};
 use super::usage::Misuse;
 use super::{Status, figures};
 use crate::Error;
-use crate::sites::profile::{Builder, Figures, Histogram, Profile, Saved, Store, is_profile};
+use crate::sites::profile::{Builder, Histogram, Profile, Saved, SiteCounts, Store, is_profile};
 use crate::sites::{Names, Site};
 use crate::system::output;
 use crate::system::units::{Bytes, Count, counted};
@@ -112,7 +112,7 @@ fn save(sum: &Profile, store: &Store, path: &Path) -> Result<(String, Value), Er
 fn show(profile: &Profile, args: &SiteArgs) -> (String, Value) {
     let stacks = profile.sites();
     let names = Names::look_up(stacks.iter().flat_map(|(places, _)| places));
-    let mut sites = BTreeMap::<Site, Figures>::new();
+    let mut sites = BTreeMap::<Site, SiteCounts>::new();
     for (places, figures) in &stacks {
         sites
             .entry(names.site(places, args.depth))
@@ -167,7 +167,7 @@ fn show(profile: &Profile, args: &SiteArgs) -> (String, Value) {
 fn difference(before: &Profile, after: &Profile, args: &SiteArgs) -> (String, Value) {
     let stacks = [before.sites(), after.sites()];
     let names = Names::look_up(stacks.iter().flatten().flat_map(|(places, _)| places));
-    let mut sites = BTreeMap::<Site, [Figures; 2]>::new();
+    let mut sites = BTreeMap::<Site, [SiteCounts; 2]>::new();
     for (side, stacks) in stacks.iter().enumerate() {
         for (places, figures) in stacks {
             sites.entry(names.site(places, args.depth)).or_default()[side].add(figures);
@@ -184,7 +184,7 @@ fn difference(before: &Profile, after: &Profile, args: &SiteArgs) -> (String, Va
         describe(&old),
         describe(&new)
     )];
-    let totals = |it: &Figures| json!({ "calls": it.calls, "bytes": it.bytes });
+    let totals = |it: &SiteCounts| json!({ "calls": it.calls, "bytes": it.bytes });
     let mut object = json!({ "before": totals(&old), "after": totals(&new), "sites": {} });
     for (title, figure) in ORDERS {
         let (mut table, mut list) = (
@@ -211,14 +211,14 @@ fn difference(before: &Profile, after: &Profile, args: &SiteArgs) -> (String, Va
     (figures::paragraphs(text), object)
 }
 
-type Figure = fn(&Figures) -> u64;
+type Figure = fn(&SiteCounts) -> u64;
 const ORDERS: [(&str, Figure); 2] = [("bytes", |it| it.bytes), ("calls", |it| it.calls)];
 
-fn describe(total: &Figures) -> String {
+fn describe(total: &SiteCounts) -> String {
     format!("{} in {}", Bytes(total.bytes), counted(total.calls, "call"))
 }
 
-fn figures_json(it: &Figures) -> Value {
+fn figures_json(it: &SiteCounts) -> Value {
     let mut object = json!(it);
     object["leaked_blocks"] = it.leaked_blocks().into();
     object

@@ -23,29 +23,34 @@ pub(super) struct SiteArgs {
     pub(super) depth: usize,
 }
 
-struct Ranking {
+struct SiteList {
     key: &'static str,
     title: &'static str,
     figure: fn(&Totals) -> u64,
 }
 
-const RANKINGS: [Ranking; 4] = [
-    Ranking {
+const LISTS: [SiteList; 5] = [
+    SiteList {
+        key: "by_peak",
+        title: "bytes live at the peak",
+        figure: |it| it.peak_bytes,
+    },
+    SiteList {
         key: "by_bytes",
         title: "bytes",
         figure: |it| it.bytes,
     },
-    Ranking {
+    SiteList {
         key: "by_calls",
         title: "calls",
         figure: |it| it.calls,
     },
-    Ranking {
+    SiteList {
         key: "by_short_lived",
         title: "short-lived blocks",
         figure: |it| it.short_lived_blocks,
     },
-    Ranking {
+    SiteList {
         key: "by_leaks",
         title: "leaked bytes",
         figure: |it| it.leaked_bytes,
@@ -53,45 +58,59 @@ const RANKINGS: [Ranking; 4] = [
 ];
 
 impl SiteArgs {
-    /// The four lists, or null for a trace without stacks.
+    /// The lists, or null for a trace without stacks.
     pub(super) fn to_json(&self, tally: &Tally) -> Value {
         let Some(names) = tally.names() else {
             return Value::Null;
         };
         let sites = tally.by_site(&names, self.depth);
-        let list = |ranking: &Ranking| {
-            let top = self.top_of(&sites, |(_, totals)| (ranking.figure)(totals));
+        let shown = |list: &SiteList| {
+            let top = self.top_of(&sites, |(_, totals)| (list.figure)(totals));
             let top = top
                 .iter()
                 .map(|(site, totals)| site_json(site, json!(totals)));
-            (ranking.key.to_owned(), top.collect())
+            (list.key.to_owned(), top.collect())
         };
-        RANKINGS.iter().map(list).collect::<Map<_, _>>().into()
+        LISTS.iter().map(shown).collect::<Map<_, _>>().into()
     }
 
-    /// The four lists, or nothing for a trace without stacks.
+    /// The lists, or nothing for a trace without stacks.
     pub(super) fn describe(&self, tally: &Tally) -> String {
         let Some(names) = tally.names().filter(|_| self.top > 0) else {
             return String::new();
         };
         let sites = tally.by_site(&names, self.depth);
-        let list = |ranking: &Ranking| {
-            let top = self.top_of(&sites, |(_, totals)| (ranking.figure)(totals));
+        let shown = |list: &SiteList| {
+            let top = self.top_of(&sites, |(_, totals)| (list.figure)(totals));
             if top.is_empty() {
-                return format!("No site has {}.", ranking.title);
+                return format!("No site has {}.", list.title);
             }
-            let mut table = Table::new(&[">bytes", ">calls", ">short-lived", ">leaked", "site"]);
+            let mut table = Table::new(&[
+                ">at peak",
+                ">bytes",
+                ">calls",
+                ">short-lived",
+                ">leaked",
+                "site",
+            ]);
             for (site, totals) in top {
                 let (calls, short) = (Count(totals.calls), Count(totals.short_lived_blocks));
                 let (bytes, leaked) = (Bytes(totals.bytes), Bytes(totals.leaked_bytes));
-                table.row(&[&bytes, &calls, &short, &leaked, &site_cell(site)]);
+                table.row(&[
+                    &Bytes(totals.peak_bytes),
+                    &bytes,
+                    &calls,
+                    &short,
+                    &leaked,
+                    &site_cell(site),
+                ]);
             }
-            format!("Top sites by {}:\n{}", ranking.title, table.render())
+            format!("Top sites by {}:\n{}", list.title, table.render())
         };
         let legend = format!(
-            "Short-lived: freed within the next {SHORT_LIFE} allocations. Leaked: live at the end."
+            "At peak: live when most is. Short-lived: freed within the next {SHORT_LIFE} allocations. Leaked: live at the end."
         );
-        figures::paragraphs(RANKINGS.iter().map(list).chain([legend]))
+        figures::paragraphs(LISTS.iter().map(shown).chain([legend]))
     }
 
     /// The rows with the most of a figure, but none that has none of it.

@@ -41,7 +41,7 @@ impl<'a> Verdict<'a> {
     }
 
     /// The verdict on those that a program can preload.
-    fn of_libraries(&self) -> Verdict<'a> {
+    pub(crate) fn of_libraries(&self) -> Verdict<'a> {
         let is_library = |&index: &usize| self.all[index].worker.allocator.is_malloc();
         Verdict::among(
             self.all,

@@ -191,7 +191,11 @@ impl<'heap> Replay<'heap> {
         // SAFETY: `Batches` promises consistent steps, and the loop stops at the first failure.
         let mut perform = |seat| unsafe { engine.perform(run, progress.cursor(seat), watcher) };
         match (&self.crew, &mut self.window) {
-            (Some(crew), Some(window)) => return Ok(window.fill(run, crew, &self.engine.blocks)),
+            (Some(crew), Some(window)) => {
+                let taken = window.fill(run, crew, &self.engine.blocks);
+                watcher.queued(&run[..taken]);
+                return Ok(taken);
+            }
             (Some(crew), None) => {
                 let turn: RefCell<(_, Performed)> = RefCell::new((perform, Ok(())));
                 let work = |seat, _| {

@@ -56,6 +56,9 @@ pub(crate) trait Watcher {
     /// sees only allocations, resizes, frees, touches and controls, with slots of their window's.
     fn on_each_thread(&self) -> impl Watcher + Clone + Sync {}
 
+    /// Where threads run together: these steps, as logged, will be done by the next rest.
+    fn queued(&mut self, _steps: &[Step]) {}
+
     /// The replay must [rest](Watcher::rest) before it performs this event or any later one.
     fn next_rest(&self) -> u64 {
         u64::MAX

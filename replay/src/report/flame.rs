@@ -1,104 +1,135 @@
-//! The allocation flame graph: the stacks as a tree of functions, cut down to what can be seen.
+//! The flame graph: the stacks as a tree of functions, cut down to what can be seen.
 
-use hashbrown::HashMap;
-use serde::Serialize;
-
+use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
+use serde::Serialize;
 
 use super::shorten;
 use crate::sites::{NO_STACK, Names, Tally, Totals};
 
 const MAX_NODES: usize = 5000;
+const MAX_FUNCTIONS: usize = 2000;
 /// The tree grows no further than this before it is cut. The widest stacks go in first.
 const MAX_GROWN_NODES: usize = 1 << 20;
 const ROOT: usize = 0;
 
-#[derive(Default)]
+/// What a box's width can show: bytes live at the peak, bytes requested, or calls.
+#[derive(Clone, Copy, Default, Serialize)]
+struct Weights([u64; 3]);
+
+impl Weights {
+    fn of(totals: &Totals) -> Weights {
+        Weights([totals.peak_bytes, totals.bytes, totals.calls])
+    }
+
+    fn add(&mut self, other: Weights) {
+        self.0 = [0, 1, 2].map(|index| self.0[index].saturating_add(other.0[index]));
+    }
+
+    /// The greatest of its three shares of the whole.
+    fn width(self, whole: Weights) -> f64 {
+        let shares = self.0.into_iter().zip(whole.0);
+        (shares.map(|(part, whole)| part as f64 / whole.max(1) as f64)).fold(0.0, f64::max)
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
 struct Node {
     parent: usize,
     name: usize,
-    calls: u64,
-    bytes: u64,
+    weights: Weights,
+}
+
+/// One function, wherever it is called from.
+#[derive(Clone, Copy, Default, Serialize)]
+struct Function {
+    name: usize,
+    /// Of the stacks that it is in, each counted once however often it recurs there.
+    total: Weights,
+    /// Of the stacks in which it is innermost.
+    own: Weights,
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Flame {
     names: Vec<String>,
-    /// Parent, name, calls and bytes. The root is first, and parents precede their children.
-    nodes: Vec<(usize, usize, u64, u64)>,
+    /// The root is first, and parents precede their children.
+    nodes: Vec<Node>,
+    /// Whether narrow nodes were left out. The functions' figures include them all the same.
+    is_cut: bool,
+    functions: Vec<Function>,
 }
 
 impl Flame {
     pub(super) fn new(tally: &Tally, names: &Names) -> Flame {
-        let mut functions = IndexSet::new();
-        let mut nodes = vec![Node {
-            name: functions.insert_full("all".to_owned()).0,
-            ..Node::default()
-        }];
-        let mut children = HashMap::new();
-        let mut stacks: Vec<_> = tally.by_stack().collect();
-        let add = |node: &mut Node, totals: &Totals| {
-            node.calls += totals.calls;
-            node.bytes = node.bytes.saturating_add(totals.bytes);
-        };
-        stacks.iter().for_each(|(_, it)| add(&mut nodes[ROOT], it));
-        let stack_width = |it: &Totals| width(it.calls, it.bytes, &nodes[ROOT]);
-        stacks.sort_by(|(_, one), (_, other)| stack_width(other).total_cmp(&stack_width(one)));
-        for (stack, totals) in stacks {
+        let mut all_names = IndexSet::from(["all".to_owned()]);
+        let (mut nodes, mut children) = (vec![Node::default()], HashMap::new());
+        let (mut functions, mut in_stack) = (vec![Function::default()], HashSet::new());
+        let stacks = tally.by_stack().map(|(id, it)| (id, Weights::of(&it)));
+        let mut stacks: Vec<_> = stacks.collect();
+        stacks
+            .iter()
+            .for_each(|(_, it)| nodes[ROOT].weights.add(*it));
+        let whole = nodes[ROOT].weights;
+        stacks.sort_by(|(_, one), (_, other)| other.width(whole).total_cmp(&one.width(whole)));
+        for (stack, weights) in stacks {
             let frames = names.frames(tally.stacks().places(stack));
             let path = frames.iter().rev().map(|frame| frame.name());
             let path = path.chain(frames.is_empty().then(|| NO_STACK.to_owned()));
-            let mut node = ROOT;
-            for name in path.map(|function| functions.insert_full(function).0) {
-                if nodes.len() >= MAX_GROWN_NODES && !children.contains_key(&(node, name)) {
+            let path: Vec<usize> = path.map(|name| all_names.insert_full(name).0).collect();
+            functions.resize(all_names.len(), Function::default());
+            in_stack.clear();
+            for &name in path.iter().filter(|&&name| in_stack.insert(name)) {
+                functions[name].name = name;
+                functions[name].total.add(weights);
+            }
+            functions[path[path.len() - 1]].own.add(weights);
+            let mut parent = ROOT;
+            for name in path {
+                if nodes.len() >= MAX_GROWN_NODES && !children.contains_key(&(parent, name)) {
                     break;
                 }
-                node = *children.entry((node, name)).or_insert_with(|| {
+                parent = *children.entry((parent, name)).or_insert_with(|| {
                     nodes.push(Node {
-                        parent: node,
+                        parent,
                         name,
                         ..Node::default()
                     });
                     nodes.len() - 1
                 });
-                add(&mut nodes[node], totals);
+                nodes[parent].weights.add(weights);
             }
         }
-        Flame::widest(&nodes, &functions)
+        Flame::widest(&nodes, functions, &all_names)
     }
 
     /// No node is wider than its parent or comes before it, so the widest ones form a tree.
-    fn widest(nodes: &[Node], functions: &IndexSet<String>) -> Flame {
-        let width = |node: &Node| width(node.calls, node.bytes, &nodes[ROOT]);
+    fn widest(nodes: &[Node], mut functions: Vec<Function>, names: &IndexSet<String>) -> Flame {
+        let width = |weights: Weights| weights.width(nodes[ROOT].weights);
         let mut kept: Vec<usize> = (0..nodes.len()).collect();
-        kept.sort_by(|&one, &other| width(&nodes[other]).total_cmp(&width(&nodes[one])));
+        kept.sort_by(|&one, &other| {
+            width(nodes[other].weights).total_cmp(&width(nodes[one].weights))
+        });
         kept.truncate(MAX_NODES);
         kept.sort_unstable();
+        functions.retain(|it| width(it.total) > 0.0);
+        functions.sort_by(|one, other| width(other.total).total_cmp(&width(one.total)));
+        functions.truncate(MAX_FUNCTIONS);
         let mut shown = IndexSet::new();
-        let renumbered = |&index: &usize| {
-            let Node {
-                parent,
-                name,
-                calls,
-                bytes,
-            } = nodes[index];
-            let parent = kept.partition_point(|&earlier| earlier < parent);
-            (
-                parent,
-                shown.insert_full(shorten(functions[name].clone())).0,
-                calls,
-                bytes,
-            )
+        for function in &mut functions {
+            function.name = shown.insert_full(function.name).0;
+        }
+        let renumbered = |&index: &usize| Node {
+            parent: kept.partition_point(|&earlier| earlier < nodes[index].parent),
+            name: shown.insert_full(nodes[index].name).0,
+            weights: nodes[index].weights,
         };
         Flame {
             nodes: kept.iter().map(renumbered).collect(),
-            names: shown.into_iter().collect(),
+            names: shown.iter().map(|&it| shorten(names[it].clone())).collect(),
+            is_cut: nodes.len() > MAX_NODES,
+            functions,
         }
     }
-}
-
-/// The greater of its two shares of the whole.
-fn width(calls: u64, bytes: u64, root: &Node) -> f64 {
-    let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
-    share(calls, root.calls).max(share(bytes, root.bytes))
 }

@@ -10,19 +10,23 @@ use crate::steps::pages::{PAGE, Pages};
 /// Bands are made twice as high whenever there would be more than this.
 const MAX_BANDS: usize = 2048;
 const MAX_ROWS: u64 = 200;
-/// Threads log their calls a little late, so a few blocks may seem to overlap in a sound log.
+/// Threads log their calls a little late, so a few blocks may seem to overlap in a sound log. We
+/// allow a 16th of the live bytes to overlap, and any one band to be filled 16 times over.
 const OVERLAP_ALLOWED: u64 = 16;
 
 #[derive(Clone, Copy, Default)]
 struct Cell {
+    /// The pages in use, and the bytes that their blocks take up.
     pages: u64,
     taken: u64,
 }
 
 /// More is live in some range of addresses than fits there.
+#[derive(PartialEq, Eq)]
 pub(super) struct Overlap;
 
-/// A map being drawn, on those bands of the address space that ever hold a block.
+/// A map being drawn. The address space is cut into equal bands, and only those that ever hold a
+/// block are stored.
 pub(super) struct Bands {
     /// The log2 of the pages in a band.
     shift: u32,
@@ -41,6 +45,8 @@ pub(super) struct HeapMap {
     /// In base 64, row after row, two bytes for each column, both out of 255: how many of the
     /// row's pages are in use, and how full those are.
     cells: String,
+    /// For each column, exactly: the bytes of the pages in use, and those that blocks take up.
+    totals: Vec<(u64, u64)>,
 }
 
 impl Bands {
@@ -52,7 +58,11 @@ impl Bands {
         }
     }
 
+    /// Replaces whatever the column showed before.
     pub(super) fn draw(&mut self, column: usize, pages: &Pages) -> Result<(), Overlap> {
+        for cells in self.bands.values_mut() {
+            cells[column] = Cell::default();
+        }
         for (mut run, taken) in pages.iter() {
             while !run.is_empty() {
                 let (band, capacity) = (run.start >> self.shift, PAGE << self.shift);
@@ -98,7 +108,8 @@ impl Bands {
         }
     }
 
-    /// Stacks the bands, each as high as the most pages that it had in use, and cuts even rows.
+    /// Stacks the bands in address order, each as high as the most pages that it ever had in use.
+    /// Then cuts that stack into rows of equal height.
     pub(super) fn finish(self) -> HeapMap {
         let height = |cells: &[Cell]| cells.iter().map(|cell| cell.pages).max().unwrap_or(0);
         let mut bands: Vec<_> = self
@@ -141,7 +152,17 @@ impl Bands {
         };
         let cells: Vec<u8> = sums.iter().flatten().flat_map(levels).collect();
         let (bytes, cells) = (total.saturating_mul(PAGE), BASE64_STANDARD.encode(cells));
+        let total = |column: usize| {
+            let cells = self.bands.values().map(|cells| cells[column]);
+            cells.fold((0_u64, 0_u64), |(used, taken), cell| {
+                (
+                    used.saturating_add(cell.pages * PAGE),
+                    taken.saturating_add(cell.taken),
+                )
+            })
+        };
         HeapMap {
+            totals: (0..self.columns).map(total).collect(),
             bytes,
             addresses,
             cells,

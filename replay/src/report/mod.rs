@@ -1,50 +1,64 @@
-//! The report: where a trace's memory goes, as it was recorded and on each allocator.
+//! The report: where a trace's memory goes, as it was logged and on each allocator.
 //!
-//! One pass [surveys](survey) what no allocator changes. Then an [observer] follows each
-//! *placement* of the blocks, the recorded one and each allocator's, and finds its peak, its heap
-//! map and the survivors that pin its pages. [`verdict`] puts that in words and [`page`] draws it.
+//! An [`Analysis`] has a [`Row`] for the logged addresses and one for each allocator. Resident
+//! memory is measured by a [`Comparison`], just as `compare` does it. One more replay of each
+//! allocator [follows its blocks](tracker), to split its peak into parts, draw its heap map and find
+//! the blocks that pin its pages. A [survey] finds what no allocator changes. [`opening`] puts the
+//! result in words, and [`page`] draws it.
 
+mod axis;
+mod chart_data;
 pub(crate) mod export;
 mod flame;
 mod heap_map;
-mod observer;
+mod html;
+mod live;
+mod observe;
+pub(crate) mod opening;
 pub(crate) mod page;
 mod peak;
 mod pieces;
 mod pins;
-mod replays;
-mod resident;
+mod pools;
+mod site_names;
+mod standings;
 mod survey;
-mod timeline;
+mod tracker;
 mod traffic;
-pub(crate) mod verdict;
 
-pub(crate) use self::observer::Observation;
-use self::observer::Plan;
-pub(crate) use self::pins::{Pinner, notable};
-pub(crate) use self::replays::Observe;
-use self::survey::Survey;
-use crate::Error;
-use crate::engine::Finding;
+use self::axis::Axis;
+use self::live::LiveCurve;
+pub(crate) use self::observe::Observe;
+pub(crate) use self::pins::notable;
+pub(crate) use self::site_names::NamedSite;
+pub(crate) use self::standings::Standing;
+pub(crate) use self::survey::Survey;
+pub(crate) use self::tracker::Observation;
+use self::tracker::{Schedule, Usage};
+use crate::allocator::{AllocatorKind, ClassChoice};
+use crate::compare::{Comparison, Figure, Measured, Method, Request, Timing};
+use crate::engine::{Finding, PoolFigures, Threads};
 use crate::sites::Names;
-use crate::steps::{Source, Summary, Tape, Translation};
+use crate::steps::{Summary, Tape, Translation};
+use crate::system::resident::Resident;
 use crate::system::units::shortened;
 use crate::worker::Worker;
+use crate::{Error, measure};
 
 /// More would neither be told apart in a chart nor keep the page small.
 pub(crate) const MAX_ALLOCATORS: usize = 8;
 /// How many characters of a name the page keeps.
 const MAX_NAME: usize = 160;
 
-/// What the footprint of a placement is.
+/// What a row counts as its footprint.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Footprint {
-    /// The pages that hold a live block, which is all that recorded addresses show.
+    /// The pages that hold a live block, which is all that logged addresses show.
     UsedPages,
     /// What our pools hold from their arenas.
     Held,
-    /// A malloc library's resident memory, with every block touched.
+    /// Resident memory.
     Resident,
 }
 
@@ -58,83 +72,163 @@ impl Footprint {
     }
 }
 
-/// One way in which the blocks were placed.
-pub(crate) struct Placement {
-    pub(crate) name: String,
+/// One way of placing the blocks: as the log shows them, or as an allocator does in a replay.
+pub(crate) struct Row {
+    pub(crate) label: String,
     pub(crate) footprint: Footprint,
+    /// Its index in the comparison. The logged addresses have none.
+    pub(crate) measured: Option<usize>,
     pub(crate) seen: Result<Observation, Box<Finding>>,
+    /// Empty unless each pool had an allocator to itself.
+    pools: Vec<PoolFigures>,
 }
 
-pub(crate) struct Report {
-    pub(crate) summary: Summary,
-    /// The recorded addresses if they are of use, and then each allocator.
-    pub(crate) placements: Vec<Placement>,
-    /// Why the recorded addresses are of no use, if they are not.
+/// All that a report shows.
+pub(crate) struct Analysis {
+    pub(crate) comparison: Comparison,
+    /// The one process whose blocks were followed. The comparison may be of its whole tree.
+    pub(crate) process: Summary,
+    /// The logged addresses if they are of use, and then each allocator.
+    pub(crate) rows: Vec<Row>,
+    /// Why the logged addresses are of no use, if they are not.
     unusable: Option<&'static str>,
     survey: Survey,
-    tape: Tape,
-    plan: Plan,
-    /// The time at the end of each column, and the most live bytes in it.
-    columns: (Vec<u64>, Vec<u64>),
+    schedule: Schedule,
+    live: LiveCurve,
     /// None if the trace has no stacks.
     names: Option<Names>,
 }
 
-impl Report {
-    /// Finds all that needs no allocator.
-    pub(crate) fn new(source: &Source, pins_at: Option<u64>) -> Result<Report, Error> {
-        let (survey, Translation { summary, tape, .. }) = Survey::take(source)?;
-        let plan = Plan {
-            axis: survey.axis(),
-            peak_live_event: summary.peak_event,
-            pins_at,
+impl Analysis {
+    /// What an allocator does wrong is a finding in its row, and no error. `begin` hears whose
+    /// replay is next.
+    pub(crate) fn new(
+        (survey, translation): (Survey, Translation),
+        workers: &[Worker],
+        pins_at: Option<u64>,
+        begin: &(dyn Fn(&str) + Sync),
+    ) -> Result<Analysis, Error> {
+        let request = Request {
+            workers,
+            method: Method::default(),
+            timing: Timing::None,
+            always_checks_itself: !workers.is_empty(),
         };
-        let (recorded, overlaps) = replays::as_recorded(&tape, plan)?;
-        let columns = (recorded.micros.clone(), recorded.live.clone());
-        let unusable = match survey.has_made_up_addresses {
-            true => Some("The trace has no real addresses"),
-            false => overlaps
-                .then_some("The recorded blocks overlap, as when a pool is carved from a block"),
-        };
-        let (name, footprint) = ("as recorded".to_owned(), Footprint::UsedPages);
-        let recorded = Placement {
-            name,
-            footprint,
-            seen: Ok(recorded),
-        };
-        let placements = Vec::from_iter(unusable.is_none().then_some(recorded));
-        let names = survey.tally.names();
-        Ok(Report {
-            summary,
-            placements,
-            unusable,
+        let comparison = Comparison::new(&translation, request, begin)?;
+        let axis = Axis::of(&translation.tape.shape);
+        let Translation { summary, tape, .. } = translation;
+        let pools = pools::with_curves(&summary);
+        let live = LiveCurve::new(&tape, axis, &pools)?;
+        let mut analysis = Analysis {
+            comparison,
+            process: summary,
+            rows: Vec::new(),
+            unusable: None,
+            schedule: Schedule {
+                axis,
+                map_events: live.fullest_events.clone(),
+                pins_at,
+                pools,
+            },
+            live,
+            names: survey.tally.names(),
             survey,
-            tape,
-            plan,
-            columns,
-            names,
-        })
+        };
+        analysis.add_logged_addresses(&tape)?;
+        let bare = workers
+            .first()
+            .map(|like| measure::bare_worker(like, &tape));
+        let bare = bare.transpose()?;
+        for (index, worker) in workers.iter().enumerate() {
+            begin(&worker.allocator.to_string());
+            let row = analysis.replay(index, &tape, bare)?;
+            analysis.rows.push(row);
+        }
+        Ok(analysis)
     }
 
-    /// Adds an allocator. What it does wrong is a finding, and no error.
-    pub(crate) fn replay(&mut self, worker: &Worker) -> Result<(), Error> {
-        let footprint = if worker.allocator.is_malloc() {
-            Footprint::Resident
-        } else {
-            Footprint::Held
-        };
-        let seen = replays::on_worker(worker, &self.tape, self.plan)?;
-        self.placements.push(Placement {
-            name: worker.allocator.to_string(),
-            footprint,
-            seen,
-        });
+    fn add_logged_addresses(&mut self, tape: &Tape) -> Result<(), Error> {
+        if self.survey.has_made_up_addresses {
+            self.unusable = Some("The trace has no real addresses");
+            return Ok(());
+        }
+        match observe::logged(tape, &self.schedule)? {
+            (_, true) => {
+                let why = "The logged blocks overlap, as when a pool is carved from a block";
+                self.unusable = Some(why);
+            }
+            (seen, false) => self.rows.push(Row {
+                label: "logged addresses".to_owned(),
+                footprint: Footprint::UsedPages,
+                measured: None,
+                seen: Ok(seen),
+                pools: Vec::new(),
+            }),
+        }
         Ok(())
     }
 
-    /// Whether the trace says which of our pool classes it ran on.
-    pub(crate) fn has_pool_classes(&self) -> bool {
-        self.survey.has_pool_classes
+    /// The row of the allocator that has this index in the comparison.
+    fn replay(&self, index: usize, tape: &Tape, bare: Option<Resident>) -> Result<Row, Error> {
+        let measured = &self.comparison.measured[index];
+        let (worker, is_malloc) = (&measured.worker, measured.worker.allocator.is_malloc());
+        let is_resident = is_malloc || self.is_tree();
+        let job = Observe {
+            schedule: self.schedule.clone(),
+            threads: match measured.is_on_threads {
+                true => Threads::Together,
+                false => Threads::One,
+            },
+            bare: bare.filter(|_| is_malloc),
+        };
+        let mut outcome = match &measured.outcome.finding {
+            Some(finding) => finding.clone().into(),
+            None => worker.run(tape, &job)?,
+        };
+        if is_resident && outcome.finding.is_none() {
+            self.take_measured_figures(measured, &mut outcome.seen);
+        }
+        Ok(Row {
+            label: match worker.allocator.kind {
+                AllocatorKind::Pools(ClassChoice::Recorded) => "same pool classes".to_owned(),
+                _ => measured.label(),
+            },
+            footprint: match is_resident {
+                true => Footprint::Resident,
+                false => Footprint::Held,
+            },
+            measured: Some(index),
+            seen: outcome.finding.map_or(Ok(outcome.seen), Err),
+            pools: outcome.pools,
+        })
+    }
+
+    /// Puts the comparison's resident memory in the place of what the observed replay read.
+    fn take_measured_figures(&self, measured: &Measured, seen: &mut Observation) {
+        let [peak, mean] = [Figure::Peak, Figure::Mean].map(|it| measured.median(it) as u64);
+        let mut curve = self.schedule.axis.fit(&measured.curve());
+        // The curve is sampled, and may miss a brief rise of the live bytes or the peak itself.
+        for (bytes, &live) in curve.iter_mut().zip(&self.live.bytes) {
+            *bytes = live.max(*bytes).min(peak);
+        }
+        let mut peak_column = seen.usage.peak_column;
+        if self.is_tree() {
+            peak_column = (0..curve.len()).max_by_key(|&it| curve[it]).unwrap_or(0);
+        } else {
+            seen.peak = seen.peak.with_footprint(peak);
+        }
+        curve[peak_column] = peak;
+        seen.usage = Usage {
+            peak,
+            mean,
+            curve,
+            peak_column,
+        };
+    }
+
+    /// Whether the footprints are those of a whole process tree.
+    pub(crate) fn is_tree(&self) -> bool {
+        false
     }
 
     pub(crate) fn has_stacks(&self) -> bool {
@@ -142,32 +236,40 @@ impl Report {
     }
 
     /// Whether the user chose the moment at which pinned pages are counted.
-    pub(crate) fn is_pinning_chosen(&self) -> bool {
-        self.plan.pins_at.is_some()
+    fn is_pinning_chosen(&self) -> bool {
+        self.schedule.pins_at.is_some()
     }
 
-    /// The placements that were followed to the end.
-    pub(crate) fn observed(&self) -> impl Iterator<Item = (&Placement, &Observation)> + Clone {
-        self.placements
-            .iter()
-            .filter_map(|it| Some((it, it.seen.as_ref().ok()?)))
+    pub(crate) fn measured(&self, row: &Row) -> Option<&Measured> {
+        row.measured.map(|index| &self.comparison.measured[index])
+    }
+
+    /// The rows that were followed to the end.
+    pub(crate) fn observed(&self) -> impl Iterator<Item = (&Row, &Observation)> + Clone {
+        (self.rows.iter()).filter_map(|row| Some((row, row.seen.as_ref().ok()?)))
     }
 
     /// The allocators that failed.
-    pub(crate) fn findings(&self) -> impl Iterator<Item = (&Placement, &Finding)> {
-        self.placements
-            .iter()
-            .filter_map(|it| Some((it, &**it.seen.as_ref().err()?)))
+    pub(crate) fn findings(&self) -> impl Iterator<Item = (&Row, &Finding)> {
+        (self.rows.iter()).filter_map(|row| Some((row, &**row.seen.as_ref().err()?)))
     }
 
-    /// The sites that pin pages, worst first.
-    pub(crate) fn pinners(&self, seen: &Observation) -> Vec<Pinner<'_>> {
-        pins::rank(
-            &seen.shares,
-            self.names
-                .as_ref()
-                .map(|it| (self.survey.tally.stacks(), it)),
-        )
+    /// The heap's resident memory while the program was recorded, if the log has it.
+    pub(crate) fn real_run(&self) -> Option<Usage> {
+        let (summary, axis) = (&self.comparison.summary, self.schedule.axis);
+        let peak = summary.recording.peak_bytes.filter(|_| axis.has_clock)?;
+        let mean = summary.recording.mean_bytes(summary.lifetime)?;
+        let mut curve = axis.fit_samples(&summary.recording.resident);
+        // Linux tells how high the peak was, but not when. The highest sample is the best guess.
+        let peak_column = (0..curve.len()).rev().max_by_key(|&it| curve[it])?;
+        curve.iter_mut().for_each(|it| *it = peak.min(*it));
+        curve[peak_column] = peak;
+        Some(Usage {
+            peak,
+            mean,
+            curve,
+            peak_column,
+        })
     }
 }
 

@@ -6,160 +6,167 @@
 use std::io::{self, Write};
 
 use askama::Template;
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
-use super::flame::Flame;
-use super::{Footprint, Observation, Pinner, Placement, Report, notable, shorten, verdict};
-use crate::steps::Source;
+use super::html::{Assets, bind_units, file_name};
+use super::pools::PoolRow;
+use super::standings::Group;
+use super::{Analysis, NamedSite, Observation, Row, chart_data, notable, opening, shorten};
 use crate::system::units::{Bytes, Count, Seconds, counted, percent};
 
-const STYLE: &str = include_str!("page/page.css");
-const SCRIPT: &str = concat!(
-    include_str!("page/common.js"),
+const SCRIPTS: &str = concat!(
+    include_str!("page/time-axis.js"),
+    include_str!("page/moment.js"),
+    include_str!("page/waste.js"),
     include_str!("page/timeline.js"),
+    include_str!("page/pools.js"),
     include_str!("page/heap-map.js"),
     include_str!("page/blocks.js"),
     include_str!("page/flame.js"),
-    include_str!("page/main.js"),
+    include_str!("page/functions.js"),
+    include_str!("page/report.js"),
 );
 const SITES_SHOWN: usize = 10;
+const LONGEST_CAVEAT: usize = 1000;
 
 #[derive(Template)]
-#[template(path = "page.html")]
+#[template(path = "report.html")]
 struct Page<'a> {
-    report: &'a Report,
+    analysis: &'a Analysis,
+    assets: Assets,
     title: String,
     facts: Vec<String>,
-    verdict: Vec<String>,
+    opening: Vec<String>,
     caveats: Vec<String>,
-    views: Vec<View<'a>>,
+    groups: Vec<Group>,
+    pool_tables: Vec<PoolTable<'a>>,
+    peak_sites: Vec<SiteLine>,
+    pin_tables: Vec<PinTable<'a>>,
     traffic: String,
-    policy: String,
-    data: String,
 }
 
-/// A placement that was followed to the end.
-struct View<'a> {
-    name: &'a str,
-    /// Recorded addresses tell nothing of rounding or of free pages.
-    is_recorded: bool,
+/// The largest pools, with what they held in one replay.
+struct PoolTable<'a> {
+    replay: &'a str,
+    pools: Vec<PoolRow>,
+}
+
+/// The sites that pin the pages of one row.
+struct PinTable<'a> {
+    row: &'a str,
     is_foremost: bool,
-    meaning: &'static str,
-    seen: &'a Observation,
     moment: String,
-    sites: Vec<SiteRow>,
+    sites: Vec<SiteLine>,
 }
 
-struct SiteRow {
-    lines: Vec<String>,
-    pinned: u64,
+/// One site in a table, or all the others together.
+struct SiteLine {
+    frames: Vec<String>,
+    /// What the table ranks by, and its sum over all sites.
+    bytes: u64,
+    total: u64,
     blocks: u64,
-    live: u64,
+    live_bytes: u64,
 }
 
 /// `caveats` are what the reader must know before trusting the figures.
 pub(crate) fn write(
-    report: &Report,
-    source: &Source,
+    analysis: &Analysis,
     caveats: &[String],
     mut output: &mut dyn Write,
 ) -> io::Result<()> {
-    let command = report.summary.processes[report.summary.chosen]
-        .command
-        .to_string();
-    // The trace's folder says more about its owner than about the heap.
-    let file = source.trace.name().rsplit('/').next().unwrap_or_default();
-    let file = heapreplay_format::Text::from(file).to_string();
-    let hash = |text: &str| BASE64_STANDARD.encode(Sha256::digest(text));
+    let (process, trace) = (&analysis.process, &analysis.comparison.source.trace);
+    let command = process.processes[process.chosen].command.to_string();
+    let file = file_name(trace.name());
+    let mut pool_replays: Vec<_> = analysis.pool_replays().map(Some).collect();
+    if pool_replays.is_empty() && !analysis.schedule.pools.is_empty() {
+        pool_replays.push(None);
+    }
+    let pool_tables = pool_replays.iter().map(|&replay| PoolTable {
+        replay: replay.map_or("", |row| &row.label),
+        pools: analysis.largest_pools(replay),
+    });
+    let caveats = caveats
+        .iter()
+        .map(|it| it.chars().take(LONGEST_CAVEAT).collect());
+    let pin_tables = analysis
+        .observed()
+        .map(|(row, seen)| pin_table(analysis, row, seen));
+    let peak_sites = analysis.peak_sites();
     let page = Page {
-        report,
-        facts: facts(report, format!("{file} ({})", source.trace.format())),
+        analysis,
+        assets: Assets::new(SCRIPTS, &chart_data::of(analysis, &pool_replays)),
+        facts: facts(analysis, format!("{file} ({})", trace.format())),
         title: shorten(if command.is_empty() { file } else { command }),
-        verdict: verdict::sentences(report)
+        opening: opening::sentences(analysis)
             .iter()
             .map(|it| bind_units(it))
             .collect(),
-        caveats: caveats
-            .iter()
-            .map(|caveat| caveat.chars().take(1000).collect())
-            .collect(),
-        views: report
-            .observed()
-            .map(|(placement, seen)| view(report, placement, seen))
-            .collect(),
-        traffic: traffic(report),
-        policy: format!(
-            "default-src 'none'; script-src 'sha256-{}'; style-src 'sha256-{}'; img-src data:; \
-             base-uri 'none'; form-action 'none'",
-            hash(SCRIPT),
-            hash(STYLE),
-        ),
-        // Only a `<` can end the element that holds this, and JSON has it only within strings.
-        data: chart_data(report).to_string().replace('<', "\\u003c"),
+        caveats: caveats.collect(),
+        groups: analysis.standings(),
+        pool_tables: pool_tables.collect(),
+        peak_sites: site_lines(&peak_sites, |it| [it.peak_bytes, it.peak_blocks, 0]),
+        pin_tables: pin_tables.collect(),
+        traffic: traffic(analysis),
     };
     page.write_into(&mut output)
 }
 
-/// Keeps a line from breaking between a figure and its unit.
-fn bind_units(sentence: &str) -> String {
-    let bind = |text: String, unit| text.replace(&format!(" {unit}"), &format!("\u{a0}{unit}"));
-    ["KiB", "MiB", "GiB", "TiB"]
-        .into_iter()
-        .fold(sentence.to_owned(), bind)
-}
-
-fn facts(report: &Report, trace: String) -> Vec<String> {
-    let (summary, calls) = (&report.summary, &report.summary.calls);
+fn facts(analysis: &Analysis, trace: String) -> Vec<String> {
+    let summary = &analysis.comparison.summary;
+    let (calls, processes) = (&summary.calls, Count(summary.processes.len() as u64));
     let mut facts = vec![trace];
-    if summary.processes.len() > 1 {
+    if analysis.is_tree() {
+        facts.push(format!("all {processes} processes"));
+    } else if summary.processes.len() > 1 {
         let chosen = summary.processes[summary.chosen].choice();
-        facts.push(format!(
-            "process {chosen}, one of {}",
-            Count(summary.processes.len() as u64)
-        ));
+        facts.push(format!("process {chosen}, one of {processes}"));
     }
+    let axis = analysis.schedule.axis;
     facts.extend([
         counted(summary.events.total, "event"),
         counted(calls.allocs, "allocation"),
         counted(calls.threads, "thread"),
+        match axis.has_clock {
+            true => Seconds(axis.length() as f64 / 1e6).to_string(),
+            false => "no clock".to_owned(),
+        },
     ]);
-    facts.extend((summary.micros > 0).then(|| Seconds(summary.micros as f64 / 1e6).to_string()));
     facts
 }
 
-fn view<'a>(report: &Report, placement: &'a Placement, seen: &'a Observation) -> View<'a> {
-    let pinners = report.pinners(seen);
-    let row = |lines, pinners: &[Pinner]| SiteRow {
-        lines,
-        pinned: pinners.iter().map(|it| it.share.pinned_bytes).sum(),
-        blocks: pinners.iter().map(|it| it.share.blocks).sum(),
-        live: pinners.iter().map(|it| it.share.live_bytes).sum(),
-    };
-    let (shown, rest) = pinners.split_at(notable(&pinners, SITES_SHOWN).len());
-    let mut sites: Vec<_> = shown
-        .chunks(1)
-        .map(|one| row(one[0].lines(), one))
-        .collect();
-    sites.extend((!rest.is_empty()).then(|| row(vec![counted(rest.len() as u64, "other")], rest)));
-    View {
-        name: &placement.name,
-        is_recorded: placement.footprint == Footprint::UsedPages,
-        is_foremost: report
-            .foremost()
-            .is_some_and(|(first, _)| std::ptr::eq(first, placement)),
-        meaning: placement.footprint.meaning(),
-        seen,
-        moment: verdict::pinning_moment(report, seen),
-        sites,
+fn pin_table<'a>(analysis: &Analysis, row: &'a Row, seen: &Observation) -> PinTable<'a> {
+    let sites = analysis.pinning_sites(seen);
+    PinTable {
+        row: &row.label,
+        is_foremost: (analysis.foremost()).is_some_and(|(first, _)| std::ptr::eq(first, row)),
+        moment: opening::pinning_moment(analysis, seen),
+        sites: site_lines(&sites, |it| [it.pinned_bytes, it.blocks, it.live_bytes]),
     }
 }
 
-fn traffic(report: &Report) -> String {
-    let traffic = &report.survey.traffic;
-    if report.summary.calls.threads < 2 {
+/// The first of some ranked sites, and a line for the rest. `figures` gives a site's
+/// [bytes](SiteLine::bytes), blocks and live bytes.
+fn site_lines<T>(sites: &[NamedSite<T>], figures: impl Fn(&T) -> [u64; 3]) -> Vec<SiteLine> {
+    let sum = |sites: &[NamedSite<T>], index: usize| {
+        sites.iter().map(|it| figures(&it.figures)[index]).sum()
+    };
+    let line = |frames, some: &[NamedSite<T>]| SiteLine {
+        frames,
+        bytes: sum(some, 0),
+        total: sum(sites, 0),
+        blocks: sum(some, 1),
+        live_bytes: sum(some, 2),
+    };
+    let shown = notable(sites, SITES_SHOWN, |it| figures(it)[0]);
+    let rest = &sites[shown.len()..];
+    let others = (!rest.is_empty()).then(|| line(vec![counted(rest.len() as u64, "other")], rest));
+    let lines = shown.chunks(1).map(|one| line(one[0].lines(), one));
+    lines.chain(others).collect()
+}
+
+fn traffic(analysis: &Analysis) -> String {
+    let traffic = &analysis.survey.traffic;
+    if analysis.process.calls.threads < 2 {
         return "The trace shows only one thread.".to_owned();
     }
     let crossing = format!(
@@ -174,40 +181,14 @@ fn traffic(report: &Report) -> String {
     crossing + if traffic.is_complete() { "" } else { left_out }
 }
 
-fn chart_data(report: &Report) -> Value {
-    let (survey, axis, (micros, live)) = (&report.survey, report.plan.axis, &report.columns);
-    let placements = report.observed().map(|(placement, seen)| {
-        json!({
-            "name": placement.name,
-            "peak": seen.peak,
-            "pinning": seen.pinning,
-            "footprint": seen.footprint,
-            "pinned": seen.pinned,
-            "map": seen.map,
-        })
-    });
-    let ends: Vec<u64> = (0..axis.columns())
-        .map(|column| axis.end_of(column) - 1)
-        .collect();
-    json!({
-        "first": axis.first,
-        "ends": ends,
-        "micros": (report.summary.micros > 0).then_some(micros),
-        "live": live,
-        "marks": survey.marks,
-        "placements": placements.collect::<Vec<_>>(),
-        "sizes": survey.sizes,
-        "lifetimes": survey.lifetimes,
-        "neverFreed": survey.never_freed,
-        "traffic": (survey.traffic.crossing_frees > 0).then(|| survey.traffic.matrix()),
-        "flame": report.names.as_ref().map(|names| Flame::new(&survey.tally, names)),
-    })
-}
-
 /// What the template calls. Askama passes fields by reference.
 impl Page<'_> {
     fn bytes(&self, bytes: &u64) -> Bytes {
         Bytes(*bytes)
+    }
+
+    fn known_bytes(&self, bytes: &Option<u64>) -> String {
+        bytes.map_or("–".to_owned(), |bytes| Bytes(bytes).to_string())
     }
 
     fn count(&self, count: &u64) -> Count {

@@ -2,15 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Resident memory creeps up by a few pages even while the program frees. Footprints that differ
-/// by no more than this part tie, so that the peak does not move to where nothing is live.
+use crate::steps::Moment;
+
+/// Resident memory creeps up by a few pages even while the program frees. So that the peak does not
+/// move to where nothing is live, footprints within a 50th of each other count as equal.
 const RESIDENT_TIE_PARTS: u64 = 50;
 
 /// A moment's footprint, and its parts.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Peak {
-    pub(crate) event: u64,
-    pub(crate) micros: u64,
+    pub(crate) at: Moment,
+    /// The bytes of live blocks that the program had not touched. They are in no other figure.
+    pub(crate) untouched: u64,
     /// The next four add up to this.
     pub(crate) footprint: u64,
     pub(crate) live: u64,
@@ -20,15 +23,28 @@ pub(crate) struct Peak {
 }
 
 impl Peak {
-    pub(crate) fn waste(&self) -> u64 {
-        self.footprint - self.live
+    /// Makes the parts add up to a footprint. Free pages are what the other parts leave. If those
+    /// are too large, as when a pool holds only part of its outermost pages, the holes shrink first.
+    pub(super) fn with_footprint(self, footprint: u64) -> Peak {
+        let live = self.live.min(footprint);
+        let rounding = self.rounding.min(footprint - live);
+        let holes = self.holes.min(footprint - live - rounding);
+        Peak {
+            footprint,
+            live,
+            rounding,
+            holes,
+            free_pages: footprint - live - rounding - holes,
+            ..self
+        }
     }
 }
 
 pub(super) struct PeakSearch {
     is_resident: bool,
     pub(super) greatest: u64,
-    /// The moments that tie with the greatest, less those that another beats in both figures.
+    /// The moments that may yet be the peak: their footprint ties with the greatest, and no other
+    /// moment has both as large a footprint and as many live bytes.
     candidates: Vec<Peak>,
 }
 
@@ -41,20 +57,23 @@ impl PeakSearch {
         }
     }
 
+    /// Whether a moment with these figures may turn out to be the peak.
     #[inline]
     pub(super) fn wants(&self, footprint: u64, live: u64) -> bool {
         let beats = |other: &Peak| other.footprint >= footprint && other.live >= live;
         footprint >= self.least_tie() && !self.candidates.iter().any(beats)
     }
 
-    /// Takes a moment that it [wants](Self::wants).
-    pub(super) fn add(&mut self, peak: Peak) {
+    /// Takes a moment that it [wants](Self::wants). Returns the earlier events that may still win.
+    pub(super) fn add(&mut self, peak: Peak) -> Vec<u64> {
         self.greatest = self.greatest.max(peak.footprint);
         let least = self.least_tie();
         let is_beaten = |other: &Peak| other.footprint <= peak.footprint && other.live <= peak.live;
         self.candidates
             .retain(|other| other.footprint >= least && !is_beaten(other));
+        let earlier = self.candidates.iter().map(|it| it.at.event).collect();
         self.candidates.push(peak);
+        earlier
     }
 
     pub(super) fn finish(self) -> Peak {
@@ -84,14 +103,17 @@ mod tests {
         for (event, &(footprint, live)) in (1..).zip(moments) {
             if search.wants(footprint, live) {
                 search.add(Peak {
-                    event,
+                    at: Moment {
+                        event,
+                        ..Moment::default()
+                    },
                     footprint,
                     live,
                     ..Peak::default()
                 });
             }
         }
-        search.finish().event
+        search.finish().at.event
     }
 
     #[test]

@@ -1,18 +1,19 @@
-//! Where each live block lies, now and at one earlier moment.
+//! Where the live bytes lie, now and at a few earlier events.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::steps::pages::{PAGE, Pages};
-use crate::steps::{Block, Op, Slot, Step};
+use crate::steps::{Block, Lives, Op, Slot, Step};
 
-/// Where an allocator put a block, and the bytes that it set aside for it.
-pub(super) struct Placed {
+/// Where an allocator put a block, and how many bytes it set aside for it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Location {
     pub(super) address: u64,
     pub(super) usable: u64,
 }
 
-/// A block, or a part of a span.
+/// Adjacent live bytes: a whole block, what is left of a span, or a touched part of a sparse block.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Piece {
     address: u64,
@@ -25,7 +26,7 @@ pub(super) struct Piece {
 
 impl Piece {
     #[inline]
-    fn new(block: &Block, Placed { address, usable }: Placed, since: u64) -> Piece {
+    fn whole(block: &Block, Location { address, usable }: Location, since: u64) -> Piece {
         // Nobody touches the pages past the last byte asked for, so they count as free ones.
         let page_left = address.wrapping_add(block.size.max(1)).wrapping_neg() % PAGE;
         let rounding = usable
@@ -40,124 +41,209 @@ impl Piece {
         }
     }
 
+    /// Some bytes of a block that starts at `start`.
+    fn part(start: u64, offsets: Range<u64>, stack: u32, since: u64) -> Piece {
+        Piece {
+            address: start.saturating_add(offsets.start),
+            size: offsets.end - offsets.start,
+            rounding: 0,
+            stack,
+            since,
+        }
+    }
+
+    /// The addresses that it takes up, with its rounding.
     #[inline]
     pub(super) fn bytes(&self) -> Range<u64> {
-        self.address
-            ..self
-                .address
-                .saturating_add(self.size + u64::from(self.rounding))
+        let size = self.size + u64::from(self.rounding);
+        self.address..self.address.saturating_add(size)
+    }
+}
+
+/// Keeps what is needed to list the heap as it was after certain events. Nothing is copied when an
+/// event is chosen: a piece is saved here only when it leaves the heap.
+#[derive(Default)]
+pub(super) struct History {
+    latest_event: u64,
+    /// Each with the event that removed it.
+    departed: Vec<(Piece, u64)>,
+    /// The length of that list when it was last weeded.
+    weeded_length: usize,
+}
+
+impl History {
+    /// Chooses the event that has just ended, and forgets all others except the `earlier` ones.
+    #[inline]
+    pub(super) fn keep(&mut self, event: u64, earlier: &[u64]) {
+        self.latest_event = event;
+        if earlier.is_empty() || self.departed.len() > 2 * self.weeded_length {
+            self.departed.retain(|(piece, until)| {
+                (earlier.iter()).any(|event| (piece.since..*until).contains(event))
+            });
+            self.weeded_length = self.departed.len();
+        }
+    }
+
+    #[inline]
+    fn note_departure(&mut self, piece: Piece, event: u64) {
+        if piece.since <= self.latest_event {
+            self.departed.push((piece, event));
+        }
     }
 }
 
 #[derive(Default)]
 pub(super) struct Pieces {
     pub(super) pages: Pages,
+    /// The sum of the pieces' sizes, and of their rounding.
     pub(super) live_bytes: u64,
     pub(super) rounding_bytes: u64,
-    /// By slot. A vacant slot, and that of a span, has an empty piece.
-    blocks: Vec<Piece>,
-    /// What is left of the spans, by slot and offset.
+    pub(super) peak_history: History,
+    pub(super) pinning_history: History,
+    /// A span or a sparse block has an empty piece here, which only tells its address.
+    blocks: Lives<Piece>,
+    /// The pieces of spans and sparse blocks, by slot and offset.
     parts: BTreeMap<(Slot, u64), Piece>,
-    /// The event whose heap is remembered, and those of its pieces that have gone since.
-    remembered: u64,
-    departed: Vec<Piece>,
+    event: u64,
+    ignores_pages: bool,
 }
 
 impl Pieces {
-    pub(super) fn new(slots: usize) -> Pieces {
+    /// Counts only bytes, which is quicker.
+    pub(super) fn without_pages() -> Pieces {
         Pieces {
-            blocks: vec![Piece::default(); slots],
+            ignores_pages: true,
             ..Pieces::default()
         }
     }
 
+    /// `locate` is called if the step makes or resizes a block.
     #[inline]
-    pub(super) fn apply(&mut self, step: &Step, place: impl FnOnce(&Block) -> Placed) {
-        let event = step.at.event;
-        match &step.op {
-            Op::Alloc { block, .. }
-            | Op::Commit { block, .. }
-            | Op::Realloc { block, .. }
-            | Op::Truncate { block, .. } => {
-                self.replace(block.slot, Piece::new(block, place(block), event));
+    pub(super) fn apply(&mut self, step: &Step, locate: impl FnOnce(&Block) -> Location) {
+        let op = &step.op;
+        self.event = step.at.event;
+        if let Some((piece, block)) = self.blocks.apply(op, |_| Piece::default()).zip(op.died()) {
+            self.leave(piece);
+            if piece.size == 0 {
+                self.remove_parts(block.slot, 0..u64::MAX);
             }
-            Op::Free(block) => self.replace(block.slot, Piece::default()),
-            Op::Release(block) => {
-                self.replace(block.slot, Piece::default());
-                while self.take_part(block.slot, u64::MAX).is_some() {}
+        } else if let Op::Span { block, .. } = op {
+            self.place_in_parts(block, locate(block).address);
+            self.add_part(block, 0..block.size);
+        } else if let Some(block) = op.born().or(op.resized().map(|(block, _)| block)) {
+            if block.sparse {
+                self.place_in_parts(block, locate(block).address);
+            } else if self
+                .replace(block, Piece::whole(block, locate(block), self.event))
+                .size
+                == 0
+                && op.born().is_none()
+            {
+                self.remove_parts(block.slot, 0..u64::MAX);
             }
-            Op::Span { block, .. } => {
-                self.add_part(block.slot, 0, Piece::new(block, place(block), event));
-            }
-            Op::FreePart {
-                block,
-                offset,
-                size,
-                ..
-            } => self.cut(block.slot, *offset, *size, event),
-            _ => {}
+        } else if let Op::FreePart {
+            block,
+            offset,
+            size,
+            ..
+        } = op
+        {
+            self.remove_parts(block.slot, *offset..offset + size);
+        } else if let Op::Touch {
+            block,
+            offset,
+            size,
+        } = op
+        {
+            self.touch(block, *offset..offset + size);
         }
     }
 
-    /// Remembers the heap as it is after `event`, the latest one. This takes no time.
-    #[inline]
-    pub(super) fn remember(&mut self, event: u64) {
-        self.remembered = event;
-        self.departed.clear();
+    /// The sizes of the live blocks, touched or not.
+    pub(super) fn requested_bytes(&self) -> u64 {
+        self.blocks.bytes
     }
 
-    pub(super) fn remembered(&self) -> impl Iterator<Item = &Piece> + Clone {
-        let live = self.blocks.iter().chain(self.parts.values());
-        live.filter(|piece| piece.since <= self.remembered)
-            .chain(&self.departed)
+    /// The pieces that were live after an event that `history` has kept.
+    pub(super) fn at<'a>(&'a self, event: u64, history: &'a History) -> Vec<&'a Piece> {
+        let live = self.blocks.iter().map(|(_, piece)| piece);
+        let departed = history.departed.iter().filter(|(_, until)| *until > event);
+        live.chain(self.parts.values())
+            .chain(departed.map(|(piece, _)| piece))
+            .filter(|piece| piece.since <= event && !piece.bytes().is_empty())
+            .collect()
     }
 
+    /// Returns the piece that the block had before.
     #[inline]
-    fn replace(&mut self, slot: Slot, piece: Piece) {
-        let older = std::mem::replace(&mut self.blocks[slot as usize], piece);
+    fn replace(&mut self, block: &Block, piece: Piece) -> Piece {
+        let older = self.blocks.note_mut(block);
+        let older = older.map_or_else(Piece::default, |it| std::mem::replace(it, piece));
         self.leave(older);
         self.enter(piece);
+        older
     }
 
-    fn cut(&mut self, slot: Slot, offset: u64, size: u64, since: u64) {
-        let Some((start, part)) = self.take_part(slot, offset) else {
-            return;
-        };
-        for (from, to) in [(start, offset), (offset + size, start + part.size)] {
-            if from < to {
-                let address = part.address + (from - start);
-                self.add_part(
-                    slot,
-                    from,
-                    Piece {
-                        address,
-                        size: to - from,
-                        since,
-                        ..part
-                    },
-                );
+    /// Gives an address to a block that is kept in parts. Those that it has already move with it.
+    fn place_in_parts(&mut self, block: &Block, address: u64) {
+        let older = self.replace(block, Piece::part(address, 0..0, block.stack, self.event));
+        self.remove_parts(block.slot, block.size..u64::MAX);
+        if older.address != address {
+            for offsets in self.remove_parts(block.slot, 0..u64::MAX) {
+                self.add_part(block, offsets);
             }
         }
     }
 
-    fn add_part(&mut self, slot: Slot, offset: u64, part: Piece) {
-        self.parts.insert((slot, offset), part);
-        self.enter(part);
+    /// Joins the new bytes to a part that they meet, so that a block filled in order has one part.
+    fn touch(&mut self, block: &Block, offsets: Range<u64>) {
+        let met = self.last_part_before(block.slot, offsets.start);
+        let met = met.filter(|part| part.end >= offsets.start);
+        let joined = met.map_or(offsets.start, |part| part.start)..offsets.end;
+        self.remove_parts(block.slot, joined.clone());
+        self.add_part(block, joined);
     }
 
-    /// Removes the last part that starts at `offset` or before.
-    fn take_part(&mut self, slot: Slot, offset: u64) -> Option<(u64, Piece)> {
-        let (&key, &part) = self.parts.range((slot, 0)..=(slot, offset)).next_back()?;
-        self.parts.remove(&key);
-        self.leave(part);
-        Some((key.1, part))
+    fn last_part_before(&self, slot: Slot, offset: u64) -> Option<Range<u64>> {
+        let (&(_, start), part) = self.parts.range((slot, 0)..(slot, offset)).next_back()?;
+        Some(start..start + part.size)
+    }
+
+    fn add_part(&mut self, block: &Block, offsets: Range<u64>) {
+        let start = self.blocks.note_mut(block).map_or(0, |it| it.address);
+        self.insert_part(block.slot, start, offsets, block.stack);
+    }
+
+    fn insert_part(&mut self, slot: Slot, start: u64, offsets: Range<u64>, stack: u32) {
+        if !offsets.is_empty() {
+            let key = (slot, offsets.start);
+            let part = Piece::part(start, offsets, stack, self.event);
+            self.parts.insert(key, part);
+            self.enter(part);
+        }
+    }
+
+    /// Removes these bytes from a block's parts, and returns the ranges that were there.
+    fn remove_parts(&mut self, slot: Slot, offsets: Range<u64>) -> Vec<Range<u64>> {
+        let mut removed = Vec::new();
+        while let Some(had) = self.last_part_before(slot, offsets.end)
+            && had.end > offsets.start
+            && let Some(part) = self.parts.remove(&(slot, had.start))
+        {
+            self.leave(part);
+            let start = part.address.saturating_sub(had.start);
+            self.insert_part(slot, start, had.start..offsets.start, part.stack);
+            self.insert_part(slot, start, offsets.end..had.end, part.stack);
+            removed.push(had.start.max(offsets.start)..had.end.min(offsets.end));
+        }
+        removed
     }
 
     #[inline]
     fn enter(&mut self, piece: Piece) {
         self.live_bytes += piece.size;
         self.rounding_bytes += u64::from(piece.rounding);
-        if !piece.bytes().is_empty() {
+        if !self.ignores_pages && !piece.bytes().is_empty() {
             self.pages.add(&piece.bytes());
         }
     }
@@ -166,11 +252,10 @@ impl Pieces {
     fn leave(&mut self, piece: Piece) {
         self.live_bytes -= piece.size;
         self.rounding_bytes -= u64::from(piece.rounding);
-        if !piece.bytes().is_empty() {
+        if !self.ignores_pages && !piece.bytes().is_empty() {
             self.pages.remove(&piece.bytes());
-            if piece.since <= self.remembered {
-                self.departed.push(piece);
-            }
+            self.peak_history.note_departure(piece, self.event);
+            self.pinning_history.note_departure(piece, self.event);
         }
     }
 }

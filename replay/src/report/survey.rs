@@ -4,12 +4,11 @@ use heapreplay_format::Event;
 use serde::Serialize;
 
 use super::shorten;
-use super::timeline::Axis;
 use super::traffic::Traffic;
 use crate::Error;
 use crate::sites::Tally;
 use crate::steps::pages::PAGE;
-use crate::steps::{Lives, Op, Source, Step, Translation};
+use crate::steps::{Lives, MAX_LISTED_POOLS, Moment, Op, Source, Step, Translation};
 
 const MAX_MARKS: usize = 500;
 const SMALLEST_CLASS: u32 = 3;
@@ -35,12 +34,6 @@ impl Histogram {
     }
 }
 
-#[derive(Serialize)]
-pub(super) struct Mark {
-    event: u64,
-    text: String,
-}
-
 struct Birth {
     /// How many blocks had been allocated, with this one.
     serial: u64,
@@ -49,22 +42,22 @@ struct Birth {
 }
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(crate) struct Survey {
     pub(super) tally: Tally,
     /// Requests by [`size_class`].
     pub(super) sizes: Histogram,
-    /// Freed blocks by the bits in the count of allocations that they lived through.
+    /// Freed blocks by how many allocations they lived through: 0, 1, 2 to 3, 4 to 7, and so on.
     pub(super) lifetimes: Histogram,
     /// The blocks that are live at the end, and their bytes.
     pub(super) never_freed: (u64, u64),
     pub(super) traffic: Traffic,
-    pub(super) marks: Vec<Mark>,
+    pub(super) marks: Vec<(Moment, String)>,
     pub(super) marks_left_out: u64,
-    /// Importers number the blocks of a log without addresses, and no real block is that low.
+    /// Where a log has no addresses, its importer numbers the blocks from 1. We take an address in
+    /// the first page as a sign of that, since no real block lies there.
     pub(super) has_made_up_addresses: bool,
-    pub(super) has_pool_classes: bool,
-    /// The events of the first and the latest step.
-    events: Option<(u64, u64)>,
+    /// The class that the log names for each pool, in order of creation.
+    pub(super) pool_classes: Vec<Option<String>>,
     allocations: u64,
     /// Whether the next block was made before the trace began.
     next_is_inherited: bool,
@@ -72,7 +65,7 @@ pub(super) struct Survey {
 
 impl Survey {
     /// Surveys a trace while it is translated.
-    pub(super) fn take(source: &Source) -> Result<(Survey, Translation), Error> {
+    pub(crate) fn take(source: &Source) -> Result<(Survey, Translation), Error> {
         let (mut survey, mut lives) = (Survey::default(), Lives::default());
         let translation = Translation::showing(source, |steps| {
             steps.iter().for_each(|step| survey.apply(step, &mut lives));
@@ -81,14 +74,13 @@ impl Survey {
         Ok((survey, translation))
     }
 
-    pub(super) fn axis(&self) -> Axis {
-        let (first, last) = self.events.unwrap_or_default();
-        Axis { first, last }
+    /// Whether the trace says which of our pool classes it ran on.
+    pub(crate) fn has_pool_classes(&self) -> bool {
+        self.pool_classes.iter().any(Option::is_some)
     }
 
     #[inline]
     fn apply(&mut self, Step { at, op }: &Step, lives: &mut Lives<Birth>) {
-        self.events.get_or_insert((at.event, at.event)).1 = at.event;
         self.tally.apply(op);
         let inherited = op.born().is_some() && std::mem::take(&mut self.next_is_inherited);
         self.allocations += u64::from(op.born().is_some() && !inherited);
@@ -112,13 +104,13 @@ impl Survey {
                     birth.thread = at.thread;
                 }
             }
-            Op::PoolCreate { class, .. } => self.has_pool_classes |= class.is_some(),
+            Op::PoolCreate { class, .. } if self.pool_classes.len() < MAX_LISTED_POOLS => {
+                self.pool_classes
+                    .push(class.as_ref().map(ToString::to_string));
+            }
             Op::Annotation(event) => match &**event {
                 Event::Mark { text } if self.marks.len() < MAX_MARKS => {
-                    self.marks.push(Mark {
-                        event: at.event,
-                        text: shorten(text.to_string()),
-                    });
+                    self.marks.push((*at, shorten(text.to_string())));
                 }
                 Event::Live { .. } => self.next_is_inherited = true,
                 Event::Mark { .. } => self.marks_left_out += 1,

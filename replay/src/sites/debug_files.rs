@@ -39,7 +39,7 @@ impl Checked {
         Elf::parse(&self.contents).ok()
     }
 
-    /// The file that holds what `dwz` found this one to share with others.
+    /// The file into which `dwz` moved the DWARF that this file shares with others.
     pub(super) fn supplement(&self) -> Option<Checked> {
         let (name, build_id) = self.parse()?.gnu_debugaltlink().ok()??;
         let real_path = self.path.canonicalize().ok()?;

@@ -20,7 +20,7 @@ pub(crate) struct Module {
 }
 
 impl Module {
-    /// Drops a build id that is none, and the start of a path that is too long to be one.
+    /// Drops a build id that is not valid, and keeps only the end of a path that is too long.
     pub(crate) fn new(build_id: &[u8], path: &[u8]) -> Module {
         let is_build_id =
             build_id.len() <= LONGEST_BUILD_ID && build_id.iter().all(u8::is_ascii_hexdigit);

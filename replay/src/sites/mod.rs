@@ -4,20 +4,22 @@
 //! trace is read. [`Names`] looks them all up afterwards: a place becomes one [`Frame`], or several
 //! where functions were inlined. A [`Site`] is the few frames that tell one caller from another.
 
+mod advice;
 mod debug_files;
-mod family;
 mod frame;
 mod functions;
 mod names;
 mod plumbing;
+mod processes;
 pub(crate) mod profile;
 mod stacks;
 mod symbols;
 mod tally;
 
-pub(crate) use family::Family;
+pub(crate) use advice::no_stacks_advice;
 pub(crate) use frame::{Frame, LONGEST_PATH, Module, Place};
 pub(crate) use functions::Functions;
 pub(crate) use names::{NO_STACK, Names, SITE_DEPTH, Site};
+pub(crate) use processes::ProcessStacks;
 pub(crate) use stacks::Stacks;
 pub(crate) use tally::{SHORT_LIFE, Tally, Totals};

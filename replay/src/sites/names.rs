@@ -35,10 +35,10 @@ impl Names {
             for place in places {
                 let frames = named.next();
                 let frames = frames.unwrap_or_else(|| vec![Frame::unnamed(place.clone())]);
-                let cast = frames
+                let with_roles = frames
                     .into_iter()
                     .map(|frame| (plumbing::role(&frame), frame));
-                names.frames.insert(place.clone(), cast.collect());
+                names.frames.insert(place.clone(), with_roles.collect());
             }
         }
         names
@@ -67,7 +67,7 @@ impl Names {
         chosen.into_iter().take(depth).collect()
     }
 
-    /// The frames of a stack but for the recorder's.
+    /// The frames of a stack, without those of the recorder.
     fn shown<'a>(
         &self,
         stack: impl IntoIterator<Item = &'a Place>,
@@ -76,8 +76,9 @@ impl Names {
             .into_iter()
             .map_while(|place| self.frames.get(place))
             .flatten();
-        // The recorder calls library code that calls it back, so it reaches as far as its last
-        // frame within the first of the program's functions that is not inlined.
+        // The recorder's frames are innermost, but library code that it calls may lie among them. So
+        // all is dropped up to its outermost frame. We look for that frame only as far as the first
+        // function of the program's own that is not inlined.
         let mut leading = Vec::new();
         for entry @ (role, frame) in frames.by_ref() {
             match role {

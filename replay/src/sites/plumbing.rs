@@ -17,11 +17,11 @@ const ENTRY: &[&str] = &[
     "__rustc::__rust_",
     "__rust_",
 ];
-/// Rust calls much else `__rust_`, such as the frames that start a thread.
+/// Only a `__rust_` function that ends like this is an allocation shim. Others start threads, say.
 const SHIM_ENDINGS: &[&str] = &["alloc", "alloc_zeroed"];
 
 const PLUMBING: &[&str] = &["operator new", "std::", "__gnu_cxx::"];
-/// A C++ program is free to call a namespace of its own `core` or `alloc`.
+/// These apply to Rust functions only, as a C++ program may have its own `core` or `alloc`.
 const RUST_PLUMBING: &[&str] = &[
     "alloc::",
     "core::",
@@ -32,11 +32,11 @@ const RUST_PLUMBING: &[&str] = &[
     "__rdl_",
     "__rustc::__rdl_",
 ];
-/// Parts of Rust's `std` that allocate for ends of their own.
+/// Parts of Rust's `std` that allocate for themselves and not for a caller, so they are sites.
 const NOT_PLUMBING: &[&str] = &["std::rt::", "std::thread::", "std::sys::thread::"];
 const THREAD_LOCALS: &str = "std::thread::local::";
 
-/// Inlined functions may be known only by a bare name, so their source tells instead.
+/// Inlined functions may be known only by a bare name, so we go by their source file.
 const PLUMBING_SOURCES: &[&str] = &[
     "/library/alloc/src/",
     "/library/core/src/",

@@ -66,6 +66,13 @@ impl Stacks {
         self.links.is_empty()
     }
 
+    /// The module of each frame that is in one, in no order.
+    pub(crate) fn modules(&self) -> impl Iterator<Item = &Module> {
+        self.frames
+            .values()
+            .filter_map(|place| place.module.as_deref())
+    }
+
     /// The places of a stack, innermost first. Stack 0, or one never defined, has none.
     pub(crate) fn places(&self, stack: u32) -> impl Iterator<Item = &Place> {
         Stacks::places_among(std::iter::once(self), stack)

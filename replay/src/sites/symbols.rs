@@ -39,8 +39,8 @@ pub(super) fn name(module: &Module, places: &[&Place]) -> Option<Vec<Vec<Frame>>
     Some(places.iter().map(name).collect())
 }
 
-/// Linkers leave the DWARF of the functions that they drop at address 0, where a long one reaches
-/// over real code. This holds how far they reach in each unit.
+/// When a linker drops a function, it keeps its DWARF and gives it address 0. A long one then seems
+/// to cover real code. For each compilation unit, this holds the highest address so covered.
 #[derive(Default)]
 struct DeadCode(HashMap<gimli::UnitSectionOffset, u64>);
 
@@ -75,7 +75,7 @@ fn frames_at(place: &Place, call: u64, context: Option<&Context>, symbols: &Symb
     let mut frames = described.unwrap_or_default();
     let mut outermost = frames.pop().unwrap_or(Frame::unnamed(place.clone()));
     outermost.inlined = false;
-    // Brief DWARF has bare names where the symbol has the namespace too.
+    // DWARF that has only line tables gives bare names, while the symbol has the namespace too.
     let symbol = symbols.containing(call);
     let is_bare = |name: &String| {
         let before_generics = name.split('<').next().unwrap_or_default();
@@ -131,7 +131,8 @@ impl<'a> Symbols<'a> {
         Symbols(functions)
     }
 
-    /// In a stripped file the nearest symbol is mostly another function's, so its size decides.
+    /// A symbol counts only if the address lies within its size. In a stripped file the nearest one
+    /// mostly belongs to another function.
     fn containing(&self, address: u64) -> Option<&'a [u8]> {
         let after = self.0.partition_point(|&(start, ..)| start <= address);
         let &(start, size, name) = self.0[..after].last()?;

@@ -148,7 +148,7 @@ fn ranges_json(comparisons: &[Comparison]) -> Result<Value, Error> {
     Ok(object)
 }
 
-fn deployment_json(choice: &Measured) -> Value {
+pub(super) fn deployment_json(choice: &Measured) -> Value {
     let variables = choice.worker.setup.deployment();
     json!({
         "allocator": choice.name(),

@@ -9,14 +9,15 @@ mod pprof;
 use std::io::{self, Write};
 
 use crate::Error;
-use crate::sites::{Names, Tally};
+use crate::sites::{Names, Tally, no_stacks_advice};
 use crate::steps::{Batches, Source, Step, Steps, Summary};
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "{0}: this format needs stacks, which only a recording of our own has; use `replay record --stacks`"
-)]
-struct NoStacks(String);
+#[error("{trace}: this format needs stacks. {advice}")]
+struct NoStacks {
+    trace: String,
+    advice: String,
+}
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -48,7 +49,10 @@ impl<'a> Export<'a> {
         let summary = steps.finish_replay()?;
         let names = match format {
             Format::Pprof | Format::Folded => {
-                let lack = || NoStacks(source.trace.name().to_owned());
+                let lack = || NoStacks {
+                    trace: source.trace.name().to_owned(),
+                    advice: no_stacks_advice(source.trace.format(), &summary),
+                };
                 tally.names().ok_or_else(lack)?
             }
             Format::Csv => tally.names().unwrap_or_default(),

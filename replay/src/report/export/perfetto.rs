@@ -25,12 +25,12 @@ pub(super) struct Timeline<'a> {
     name: String,
     pid: u64,
     lives: Lives<()>,
-    /// The length of an interval, and the end of the one in hand.
+    /// The length of an interval, and the end of the current one.
     interval: u64,
     interval_end: u64,
     /// The readings of this interval with the most bytes and the latest time, once it has any.
     readings: Option<(Reading, Reading)>,
-    /// Where the next reading may go. Of two at one time, a viewer shows only the second.
+    /// The earliest time for the next reading. Of two at one time, a viewer shows only the second.
     free_from: u64,
 }
 

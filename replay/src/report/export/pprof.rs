@@ -1,4 +1,4 @@
-//! pprof's `profile.proto`, gzipped, with the sample types of a Go heap profile.
+//! pprof's `profile.proto`, gzipped, with the sample types of a Go heap profile and two for the peak.
 
 use std::io::{self, Write};
 
@@ -11,15 +11,17 @@ use indexmap::IndexSet;
 use super::Export;
 use crate::sites::{Frame, Module, Place};
 
-const SAMPLE_TYPES: [(&str, &str); 4] = [
+const SAMPLE_TYPES: [(&str, &str); 6] = [
     ("alloc_objects", "count"),
     ("alloc_space", "bytes"),
     ("inuse_objects", "count"),
     ("inuse_space", "bytes"),
+    ("peak_objects", "count"),
+    ("peak_space", "bytes"),
 ];
 
-/// Strings are numbers in `strings`. Messages that follow each other are read as one, so each
-/// sample is written as a profile of its own, and the tables last.
+/// A string is given by its index in `strings`. A reader merges messages that follow each other, so
+/// we can write each sample as a profile of its own and the tables last, and hold no sample back.
 #[derive(Message)]
 struct Profile {
     #[prost(message, repeated, tag = "1")]
@@ -101,7 +103,7 @@ struct Function {
     file: u64,
 }
 
-/// What the samples refer to. Ids are numbers plus one, as 0 means none.
+/// What the samples refer to. An id is an index plus one, as 0 means none.
 #[derive(Default)]
 struct Tables<'a> {
     strings: IndexSet<String>,
@@ -183,9 +185,39 @@ fn signed(value: u64) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }
 
+/// The log does not mark the program's own module, so we go by its command and by file names. If no
+/// stack passes through the program, all that is known of it is the first word of the command.
+fn main_program(export: &Export) -> Option<Module> {
+    let command = export.summary.processes[export.summary.chosen]
+        .command
+        .as_bytes();
+    let first_word = command
+        .split(|&byte| byte == b' ')
+        .next()
+        .unwrap_or_default();
+    let commanded = Module::new(&[], first_word);
+    let is_commanded = |module: &Module| module.file_name() == commanded.file_name();
+    let is_library = |module: &Module| {
+        let name = module.file_name().to_string();
+        name.ends_with(".so")
+            || name.contains(".so.")
+            || name.ends_with(".node")
+            || name.starts_with('[')
+    };
+    let modules = export.tally.stacks().modules();
+    let programs = modules.filter(|module| is_commanded(module) || !is_library(module));
+    let program = programs
+        .min_by_key(|module| (!is_commanded(module), *module))
+        .cloned();
+    program.or((!first_word.is_empty()).then_some(commanded))
+}
+
 pub(super) fn write(export: &Export, output: &mut dyn Write) -> io::Result<()> {
     let mut output = GzEncoder::new(output, Compression::default());
+    let program = main_program(export);
     let mut tables = Tables::default();
+    // The format wants the main program as the first mapping.
+    tables.modules.extend(&program);
     // The format wants the empty string first.
     tables.string("");
     for (stack, totals) in export.tally.by_stack() {
@@ -196,6 +228,8 @@ pub(super) fn write(export: &Export, output: &mut dyn Write) -> io::Result<()> {
             totals.bytes,
             totals.leaked_blocks,
             totals.leaked_bytes,
+            totals.peak_blocks,
+            totals.peak_bytes,
         ];
         let sample = Sample {
             locations: places.map(|frames| tables.location(frames)).collect(),

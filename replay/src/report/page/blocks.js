@@ -5,11 +5,11 @@ const blocksWeight = choice("blocks-choice", drawHistograms);
 
 // Each bar has its pair, a `title` for the tooltip and a `tick` for the axis.
 function drawHistogram(host, bars, unit) {
-  const weight = Number(blocksWeight());
+  const weight = Number(blocksWeight.value());
   const total = [0, 1].map((part) => bars.reduce((sum, { pair }) => sum + pair[part], 0) || 1);
   const most = Math.max(0, ...bars.map(({ pair }) => pair[weight])) * 1.04;
   const [step, format] = weight ? [byteStep, roundBytes] : [countStep, roundCount];
-  const plot = new Plot(host, { height: 150, most, step, format, label: unit });
+  const plot = new Plot(host, { height: 150, most, step, format });
   const pitch = plot.width / Math.max(bars.length, 8);
   const every = Math.ceil(48 / pitch);
   bars.forEach(({ pair, title, tick, apart }, index) => {
@@ -19,13 +19,19 @@ function drawHistogram(host, bars, unit) {
     plot.add("rect", { class: apart ? "bar apart" : "bar", ...shape });
     const crowdsLast = bars.at(-1).apart && index > bars.length - 1 - every;
     if (apart || (index % every === 0 && !crowdsLast)) plot.under(x + pitch / 2, 0, tick);
-    hover(plot.add("rect", { class: "target lit", ...plot.box, x, width: pitch }), () => [
-      title,
-      ["blocks", `${count(pair[0])}, ${percent(pair[0] / total[0])}`],
-      ["bytes", `${bytes(pair[1])}, ${percent(pair[1] / total[1])}`],
-    ]);
   });
   plot.under(plot.left + plot.width / 2, 1, unit);
+  if (bars.length === 0) return;
+  const describe = (index) => {
+    const [blocks, size] = bars[index].pair;
+    return [
+      bars[index].title,
+      ["blocks", `${count(blocks)}, ${percent(blocks / total[0])}`],
+      ["bytes", `${bytes(size)}, ${percent(size / total[1])}`],
+    ];
+  };
+  const area = filled(plot.area, { width: pitch * bars.length });
+  exploreGrid(host, `Blocks by ${unit}`, { area, across: bars.length, describe });
 }
 
 function drawHistograms() {
@@ -35,7 +41,7 @@ function drawHistograms() {
     const title = bits === SMALLEST_CLASS ? `Up to ${most}` : `Over ${least}, up to ${most}`;
     return { pair, title, tick: most };
   });
-  drawHistogram(document.getElementById("sizes"), sizes.slice(SMALLEST_CLASS), "size, at most");
+  drawHistogram(byId("sizes"), sizes.slice(SMALLEST_CLASS), "size, at most");
 
   const lifetimes = data.lifetimes.map((pair, bits) => {
     const [least, most] = [Math.floor(2 ** (bits - 1)), 2 ** bits - 1];
@@ -45,30 +51,42 @@ function drawHistograms() {
   });
   lifetimes.push({ pair: data.neverFreed, title: "Never freed", tick: "never", apart: true });
   const unit = "allocations until it was freed, at least";
-  drawHistogram(document.getElementById("lifetimes"), lifetimes, unit);
+  drawHistogram(byId("lifetimes"), lifetimes, unit);
 }
 
 function drawTraffic() {
   if (!data.traffic) return;
   const { threads, cells } = data.traffic;
   const most = Math.max(...cells.flat().map(([blocks]) => blocks));
+  const tint = (colour, heat) => `color-mix(in oklab, var(--${colour}) ${heat}%, var(--panel))`;
   const cell = (from) => ([blocks, size], to) => {
     // Among the others, there is no telling whether a block stayed with its thread.
-    const stayed = threads[from] === "others" ? "var(--free)" : "var(--live)";
-    const colour = from === to ? stayed : "var(--holes)";
+    const stayed = threads[from] === "others" ? "free" : "live";
     const heat = blocks && 8 + 52 * Math.sqrt(blocks / most);
-    const style = { background: `color-mix(in oklab, ${colour} ${heat}%, var(--panel))` };
-    return hover(html("td", { style }, blocks ? roundCount(blocks) : ""), () => [
+    const style = { background: tint(from === to ? stayed : "holes", heat) };
+    const describe = () => [
       `Allocated by ${threads[from]}, freed by ${threads[to]}`,
       ["blocks", count(blocks)],
       ["bytes", bytes(size)],
-    ]);
+    ];
+    return { element: html("td", { style }, blocks ? roundCount(blocks) : ""), describe, from, to };
   };
-  const heads = ["blocks freed by →", ...threads].map((name) => html("th", { scope: "col" }, name));
-  const rows = cells.map((row, from) => {
-    const head = html("th", { scope: "row" }, `allocated by ${threads[from]}`);
-    return html("tr", {}, head, ...row.map(cell(from)));
+  const items = cells.map((row, from) => row.map(cell(from)));
+  const heads = ["freed by →", ...threads].map((name) => html("th", { scope: "col" }, name));
+  const rows = items.map((row, from) => {
+    const head = html("th", { scope: "row" }, `from ${threads[from]}`);
+    return html("tr", {}, head, ...row.map(({ element }) => element));
   });
-  document.getElementById("traffic").append(html("table", {}, html("tr", {}, ...heads), ...rows));
+  const table = html("div", { class: "scrolls" }, html("table", {}, html("tr", {}, ...heads), ...rows));
+  const keys = [
+    keyed("freed by its own thread", tint("live", 60)),
+    keyed("by another", tint("holes", 60)),
+    keyed("fainter is fewer", tint("holes", 14)),
+    ...(threads.includes("others") ? [keyed("among the others", tint("free", 60))] : []),
+  ];
+  byId("traffic").append(table, html("ul", { class: "legend" }, ...legend(keys)));
+  const neighbour = ({ from, to }, across, up) =>
+    items[within(threads.length, from - up)][within(threads.length, to + across)];
+  exploreItems(table, "Traffic between threads", { items: items.flat(), neighbour });
 }
 

@@ -7,16 +7,16 @@ use heapreplay_format::{Address, Event, Record};
 
 use indexmap::IndexSet;
 
-use super::{Changes, Figures, PROFILE_DEPTH, add_count};
-use crate::sites::{Family, Place};
+use super::{Changes, PROFILE_DEPTH, SiteCounts, add_count};
+use crate::sites::{Place, ProcessStacks};
 
 #[derive(Default)]
 pub(crate) struct Builder {
     running: HashMap<u32, Process>,
-    stacks: Family,
+    stacks: ProcessStacks,
     sites: IndexSet<Arc<[Place]>>,
     /// By site, since the last [`Builder::take`].
-    figures: Vec<Figures>,
+    figures: Vec<SiteCounts>,
 }
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ struct Process {
     pools_of_arena: HashMap<Address, HashSet<Address>>,
     arena_of_pool: HashMap<Address, Address>,
     pool_of_point: HashMap<Address, Address>,
-    /// By point, what its next commit will make.
+    /// For each allocation point, the reserved block that its next commit will make.
     reserved: HashMap<Address, Request>,
     /// Counts the calls.
     clock: u64,
@@ -66,7 +66,8 @@ impl Builder {
                     .sites
                     .insert_full(places.take(PROFILE_DEPTH).cloned().collect())
                     .0;
-                self.figures.resize_with(self.sites.len(), Figures::default);
+                self.figures
+                    .resize_with(self.sites.len(), SiteCounts::default);
                 site
             });
         process.begin(&request, site, &mut self.figures);
@@ -81,7 +82,7 @@ impl Builder {
     pub(crate) fn take(&mut self) -> Changes {
         let sites = self.sites.iter().zip(&mut self.figures);
         sites
-            .filter(|(_, figures)| **figures != Figures::default())
+            .filter(|(_, figures)| **figures != SiteCounts::default())
             .map(|(places, figures)| (places.clone(), std::mem::take(figures)))
             .collect()
     }
@@ -89,7 +90,7 @@ impl Builder {
 
 impl Process {
     /// Ends the blocks that an event ends, and returns the one that it asks for.
-    fn apply(&mut self, event: &Event, sites: &mut [Figures]) -> Option<Request> {
+    fn apply(&mut self, event: &Event, sites: &mut [SiteCounts]) -> Option<Request> {
         match *event {
             Event::Alloc {
                 pool,
@@ -163,7 +164,7 @@ impl Process {
         None
     }
 
-    fn begin(&mut self, request: &Request, site: usize, sites: &mut [Figures]) {
+    fn begin(&mut self, request: &Request, site: usize, sites: &mut [SiteCounts]) {
         let figures = &mut sites[site];
         figures.calls += 1;
         figures.bytes = figures.bytes.saturating_add(request.size);
@@ -178,7 +179,7 @@ impl Process {
         self.clock = born;
     }
 
-    fn free(&mut self, pool: Address, address: Address, sites: &mut [Figures]) {
+    fn free(&mut self, pool: Address, address: Address, sites: &mut [SiteCounts]) {
         if let Some(block) = self
             .blocks
             .get_mut(&pool)
@@ -188,12 +189,12 @@ impl Process {
         }
     }
 
-    fn empty(&mut self, pool: Address, sites: &mut [Figures]) {
+    fn empty(&mut self, pool: Address, sites: &mut [SiteCounts]) {
         let blocks = self.blocks.remove(&pool).unwrap_or_default();
         blocks.values().for_each(|block| self.end(block, sites));
     }
 
-    fn destroy(&mut self, pool: Address, sites: &mut [Figures]) {
+    fn destroy(&mut self, pool: Address, sites: &mut [SiteCounts]) {
         self.empty(pool, sites);
         let arena = self.arena_of_pool.remove(&pool);
         if let Some(pools) = arena.and_then(|it| self.pools_of_arena.get_mut(&it)) {
@@ -201,7 +202,7 @@ impl Process {
         }
     }
 
-    fn end(&self, block: &Block, sites: &mut [Figures]) {
+    fn end(&self, block: &Block, sites: &mut [SiteCounts]) {
         let hex_digits = (self.clock - block.born)
             .checked_ilog(16)
             .map_or(0, |power| power + 1);

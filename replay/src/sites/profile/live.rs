@@ -63,7 +63,7 @@ impl LiveProfile {
             !(backlog.fresh.is_empty() && backlog.unsaved.is_empty())
         });
         if has_news {
-            // Started from here, the thread blocks the signals that the collector waits for.
+            // The thread inherits our signal mask, so it takes none of the signals meant for the collector.
             let backlog = self.backlog.clone();
             let save = move || with(&backlog, Backlog::try_save);
             self.saver = thread::Builder::new().spawn(save).ok();

@@ -23,12 +23,12 @@ use crate::sites::{LONGEST_PATH, Module, Place};
 /// so this leaves room for the allocator's plumbing before the program's own frames.
 const PROFILE_DEPTH: usize = 12;
 
-/// Counts by the bound of their bucket.
+/// The count in each bucket, keyed by the bucket's upper bound.
 pub(crate) type Histogram = BTreeMap<u64, u64>;
 
 /// What one site did. A resize counts as a call that ends one block and makes another.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
-pub(crate) struct Figures {
+pub(crate) struct SiteCounts {
     pub(crate) calls: u64,
     pub(crate) bytes: u64,
     /// Calls that asked for at most so many bytes, in powers of 2.
@@ -37,8 +37,8 @@ pub(crate) struct Figures {
     pub(crate) lifetimes: Histogram,
 }
 
-impl Figures {
-    pub(crate) fn add(&mut self, other: &Figures) {
+impl SiteCounts {
+    pub(crate) fn add(&mut self, other: &SiteCounts) {
         self.calls = self.calls.saturating_add(other.calls);
         self.bytes = self.bytes.saturating_add(other.bytes);
         for (sum, more) in [
@@ -64,13 +64,13 @@ fn add_count(histogram: &mut Histogram, bound: u64, count: u64) {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Profile {
     /// By their places, as [`Profile::key`] gives them.
-    sites: BTreeMap<Vec<Place>, Figures>,
+    sites: BTreeMap<Vec<Place>, SiteCounts>,
     /// Where each build was last seen.
     paths: BTreeMap<Text, Text>,
 }
 
-/// The figures of some sites as a [`Builder`] has them, which is quick to hand over.
-pub(crate) type Changes = Vec<(Arc<[Place]>, Figures)>;
+/// What some sites have done lately. A [`Builder`] can hand this over without sorting or copying.
+pub(crate) type Changes = Vec<(Arc<[Place]>, SiteCounts)>;
 
 impl From<Changes> for Profile {
     fn from(changes: Changes) -> Profile {
@@ -96,14 +96,14 @@ impl Profile {
     }
 
     /// The figures of all sites together.
-    pub(crate) fn total(&self) -> Figures {
-        let mut total = Figures::default();
+    pub(crate) fn total(&self) -> SiteCounts {
+        let mut total = SiteCounts::default();
         self.sites.values().for_each(|figures| total.add(figures));
         total
     }
 
     /// Each site's places, innermost first, and its figures.
-    pub(crate) fn sites(&self) -> Vec<(Vec<Place>, &Figures)> {
+    pub(crate) fn sites(&self) -> Vec<(Vec<Place>, &SiteCounts)> {
         let located = |place: &Place| Place {
             module: place
                 .module
@@ -126,7 +126,7 @@ impl Profile {
                 offset: 0,
             };
         };
-        // As the text form has them, so that a key is the same after a save.
+        // Spelled as in the text form, so that a key stays the same when it is saved and read again.
         let path = module.path.to_string();
         let start = path.ceil_char_boundary(path.len().saturating_sub(LONGEST_PATH));
         let (build_id, mut path) = (module.build_id.clone(), Text::from(path[start..].trim()));

@@ -4,9 +4,10 @@
 //! locked keeps its figures for next time or, if there is no next time, leaves them in a pending
 //! file beside it. Whoever holds the lock takes those in, and looks for more after letting go.
 //!
-//! No one step both replaces the profile and deletes a pending file. So the pending file first gets
-//! the digest of the new profile in its name, and is *spent* for as long as the profile has that
-//! digest. A writer that is killed at any point leaves every figure counted once.
+//! Replacing the profile and deleting a pending file are two steps, and a writer may be killed
+//! between them. So it first adds the new profile's digest to the pending file's name. A pending
+//! file is *spent*, and is ignored, while the profile has the digest in its name. That way every
+//! figure is counted once.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -42,7 +43,7 @@ pub(crate) enum Saved {
 
 #[derive(PartialEq)]
 pub(crate) struct Store {
-    /// Absolute and behind any links, so that all writers agree on it.
+    /// Absolute and with symbolic links resolved, so that all writers agree on it.
     path: PathBuf,
 }
 
@@ -158,7 +159,7 @@ impl Store {
         let ((folder, prefix), digest) = (self.pending_prefix(), digest(text));
         let mut spent = Vec::new();
         for path in merged {
-            // No other file has its inode, so the new name takes no other's place.
+            // The new name has the inode number in it, so it cannot replace another file.
             let inode = fs::metadata(path)?.ino();
             let renamed = folder.join(format!("{prefix}{inode}{MERGED_INTO}{digest}"));
             fs::rename(path, &renamed)?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use heapreplay_format::Text;
 
-use super::{Figures, Histogram, PROFILE_DEPTH, Profile, add_count};
+use super::{Histogram, PROFILE_DEPTH, Profile, SiteCounts, add_count};
 use crate::sites::{LONGEST_PATH, Module, Place};
 
 const MAGIC: &str = "heapreplay-profile";
@@ -57,7 +57,7 @@ impl fmt::Display for Profile {
         }
         for (
             places,
-            Figures {
+            SiteCounts {
                 calls,
                 bytes,
                 sizes,
@@ -119,9 +119,9 @@ impl Profile {
 #[derive(Default)]
 struct Parser {
     profile: Profile,
-    /// By alias, as keys.
+    /// The modules by their alias in this file, in the form that [`Profile::key`] gives them.
     modules: HashMap<String, Option<Arc<Module>>>,
-    /// Whether it is between a first line and its `end`.
+    /// Whether a header line has been read and its `end` line has not.
     is_open: bool,
 }
 
@@ -185,7 +185,7 @@ impl Parser {
             word.strip_prefix(name)
                 .ok_or_else(|| format!("expected `{name}`, not {}", quoted(word)))
         };
-        let figures = Figures {
+        let figures = SiteCounts {
             calls: number(field("calls=")?, 10)?,
             bytes: number(field("bytes=")?, 10)?,
             sizes: histogram(field("sizes=")?)?,

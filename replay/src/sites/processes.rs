@@ -10,22 +10,23 @@ use super::{Place, Stacks};
 /// How many forks without an exec a stack is followed back through.
 const MAX_GENERATIONS: usize = 256;
 
+/// By process number.
 #[derive(Default)]
-pub(crate) struct Family(HashMap<u32, Member>);
+pub(crate) struct ProcessStacks(HashMap<u32, Tables>);
 
 #[derive(Default)]
-struct Member {
+struct Tables {
     stacks: Stacks,
     forked_from: Option<u32>,
-    /// If so its tables outlive it.
+    /// A process that has forked keeps its tables after it ends, as its children still use them.
     has_forked: bool,
 }
 
-impl Family {
+impl ProcessStacks {
     pub(crate) fn apply(&mut self, record: &Record) {
         match record.event {
             Event::ProcessStart { parent, forked, .. } => {
-                let mut child = Member::default();
+                let mut child = Tables::default();
                 if let Some(number) = parent.filter(|_| forked)
                     && let Some(parent) = self.0.get_mut(&number)
                 {
@@ -44,8 +45,8 @@ impl Family {
             | Event::ModuleUnload { .. }
             | Event::Frame { .. }
             | Event::Stack { .. } => {
-                let member = self.0.entry(record.process).or_default();
-                member.stacks.apply(&record.event);
+                let tables = self.0.entry(record.process).or_default();
+                tables.stacks.apply(&record.event);
             }
             _ => {}
         }
@@ -55,7 +56,7 @@ impl Family {
     pub(crate) fn places(&self, process: u32, stack: u32) -> impl Iterator<Item = &Place> {
         let lineage =
             std::iter::successors(self.0.get(&process), |it| self.0.get(&it.forked_from?));
-        let tables = lineage.take(MAX_GENERATIONS).map(|member| &member.stacks);
+        let tables = lineage.take(MAX_GENERATIONS).map(|it| &it.stacks);
         Stacks::places_among(tables, stack)
     }
 }

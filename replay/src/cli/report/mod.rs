@@ -1,0 +1,145 @@
+//! `replay report`.
+
+mod json;
+mod text;
+
+use std::path::PathBuf;
+
+use super::input::{BudgetArgs, TimeoutArgs, TraceArgs};
+use super::usage::Misuse;
+use super::{Status, compare, figures, measuring, terminal};
+use crate::Error;
+use crate::allocator::{Allocator, LIBRARIES};
+use crate::report::{Analysis, MAX_ALLOCATORS, Survey, page};
+use crate::steps::Source;
+use crate::system::output;
+
+/// Explain where the memory goes, and write one self-contained page
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  replay report app.evlog -o report.html
+  replay report app.evlog -a jemalloc -a mvff --pins-at end --json")]
+pub(super) struct Args {
+    #[command(flatten)]
+    input: TraceArgs,
+    /// An allocator as for `run`; repeat it [default: every installed library and mvff or, for a
+    /// log of pools, recorded]
+    #[arg(short, long)]
+    allocator: Vec<Allocator>,
+    /// The page to write, or - for standard output [default: none, only the summary]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Count pinned pages at this event, or at the `end` [default: when they are most]
+    #[arg(long, value_name = "EVENT", value_parser = parse_event)]
+    pins_at: Option<u64>,
+    #[command(flatten)]
+    budget: BudgetArgs,
+    #[command(flatten)]
+    timeout: TimeoutArgs,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_event(text: &str) -> Result<u64, String> {
+    if text.trim().eq_ignore_ascii_case("end") {
+        return Ok(u64::MAX);
+    }
+    // The page and the summary show event numbers with commas.
+    let event = text
+        .trim()
+        .replace(',', "")
+        .parse()
+        .ok()
+        .filter(|&event| event > 0);
+    event.ok_or_else(|| "give an event's number, from 1, or `end`".to_owned())
+}
+
+pub(super) fn execute(args: &Args) -> Result<Status, Error> {
+    let takes_stdout = args.output.as_ref().is_some_and(|path| path == "-");
+    if takes_stdout && args.json {
+        return Err(Misuse::PageAndJsonPrinted.into());
+    }
+    let allocators = without_repeats(&args.allocator);
+    if allocators.len() > MAX_ALLOCATORS {
+        return Err(Misuse::TooManyAllocators(MAX_ALLOCATORS).into());
+    }
+    if allocators.iter().any(|allocator| !allocator.has_memory()) {
+        return Err(Misuse::ReportOnControl.into());
+    }
+    args.output
+        .iter()
+        .try_for_each(|path| output::refuse_input(path, &[args.input.path()]))?;
+    let source = args.budget.apply(args.input.open()?);
+    let analysis = match &args.output {
+        // The file is begun first, so that a bad path is refused before the long work.
+        Some(path) => output::write_file(path, |file| {
+            let analysis = analyse(args, &allocators, &source)?;
+            let written = page::write(&analysis, &caveats(&analysis), file);
+            written
+                .map_err(Error::io(path.display()))
+                .map(|()| analysis)
+        })?,
+        None => analyse(args, &allocators, &source)?,
+    };
+    if args.json {
+        terminal::print_json(&json::of(&analysis))?;
+    } else if !takes_stdout {
+        terminal::print(&text::describe(&analysis, &caveats(&analysis)))?;
+        args.output
+            .iter()
+            .for_each(|it| terminal::tell(&format!("\nWrote {}.", it.display())));
+    }
+    Ok(if analysis.findings().next().is_some() {
+        Status::Finding
+    } else {
+        Status::Done
+    })
+}
+
+/// Two rows of one name could not be told apart, and would tie with each other.
+fn without_repeats(given: &[Allocator]) -> Vec<Allocator> {
+    // The case of a path or a variable matters, but not that of a well-known name.
+    let key = |allocator: &Allocator| match allocator.to_string() {
+        name if name.contains(['/', '.', ':']) => name,
+        name => name.to_ascii_lowercase(),
+    };
+    let mut allocators: Vec<Allocator> = Vec::new();
+    for allocator in given {
+        if allocators.iter().any(|it| key(it) == key(allocator)) {
+            tracing::warn!("-a {allocator} is given more than once, and is shown once");
+        } else {
+            allocators.push(allocator.clone());
+        }
+    }
+    allocators
+}
+
+fn analyse(args: &Args, allocators: &[Allocator], source: &Source) -> Result<Analysis, Error> {
+    let limits = args.timeout.limits(source);
+    let mut workers = compare::workers(allocators, &[], limits)?;
+    let spinner = terminal::spinner().with_message("reading");
+    let (survey, translation) = Survey::take(source)?;
+    if workers.is_empty() {
+        let defaults = match survey.has_pool_classes() {
+            true => vec!["recorded"],
+            false => [&LIBRARIES[..], &["mvff"]].concat(),
+        };
+        workers = spinner.suspend(|| compare::workers(&[], &defaults, limits))?;
+    }
+    Analysis::new((survey, translation), &workers, args.pins_at, &|name| {
+        spinner.set_message(format!("replaying on {name}"));
+    })
+}
+
+fn caveats(analysis: &Analysis) -> Vec<String> {
+    let comparison = &analysis.comparison;
+    let of_trace = figures::caveats(&comparison.summary);
+    [
+        of_trace,
+        measuring::trust_lines(comparison),
+        analysis.notes(),
+    ]
+    .concat()
+}

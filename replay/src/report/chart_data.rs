@@ -1,0 +1,59 @@
+//! The figures from which the page's scripts draw its charts.
+
+use serde_json::{Value, json};
+
+use super::flame::Flame;
+use super::tracker::Usage;
+use super::{Analysis, Footprint, Row};
+use crate::steps::Moment;
+
+/// `pool_replays` are those that the page has tables of pools for.
+pub(super) fn of(analysis: &Analysis, pool_replays: &[Option<&Row>]) -> Value {
+    let (survey, axis) = (&analysis.survey, analysis.schedule.axis);
+    let rows = analysis.observed().map(|(row, seen)| {
+        let is_logged = row.footprint == Footprint::UsedPages;
+        let moment = |at: Moment| json!({"event": at.event, "column": axis.column(at)});
+        json!({
+            "name": row.label,
+            "isLogged": is_logged,
+            "usage": (!(is_logged && analysis.is_tree())).then(|| usage(&seen.usage)),
+            "parts": analysis.parts(row),
+            "peak": moment(seen.peak.at),
+            "pinning": moment(seen.pinning.at),
+            "pinnedBytes": seen.pinning.bytes,
+            "pinned": seen.pinned,
+            "map": seen.map,
+        })
+    });
+    let marks = survey.marks.iter().map(|(at, text)| {
+        json!({"event": at.event, "column": axis.column(*at), "offset": axis.offset(*at), "text": text})
+    });
+    let pools = pool_replays
+        .iter()
+        .flat_map(|&row| analysis.largest_pools(row));
+    let pools =
+        pools.map(|it| json!({"name": it.name, "live": it.live_curve, "held": it.footprint_curve}));
+    let process = analysis.process.processes[analysis.process.chosen].choice();
+    json!({
+        "axis": axis,
+        "events": analysis.schedule.map_events,
+        "live": analysis.live.bytes,
+        "liveName": match analysis.is_tree() {
+            true => format!("live in process {process}"),
+            false => "live".to_owned(),
+        },
+        "realRun": analysis.real_run().as_ref().map(usage),
+        "marks": marks.collect::<Vec<_>>(),
+        "rows": rows.collect::<Vec<_>>(),
+        "pools": pools.collect::<Vec<_>>(),
+        "sizes": survey.sizes,
+        "lifetimes": survey.lifetimes,
+        "neverFreed": survey.never_freed,
+        "traffic": (survey.traffic.crossing_frees > 0).then(|| survey.traffic.matrix()),
+        "flame": analysis.names.as_ref().map(|names| Flame::new(&survey.tally, names)),
+    })
+}
+
+fn usage(usage: &Usage) -> Value {
+    json!({"peak": usage.peak, "peakColumn": usage.peak_column, "curve": usage.curve})
+}

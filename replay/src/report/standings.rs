@@ -1,0 +1,129 @@
+//! The main table: its rows in groups, sorted, and with the best marked.
+
+use super::tracker::Usage;
+use super::{Analysis, Footprint, Row};
+use crate::compare::{Difference, Figure, Margin, Paired, Samples, Verdict};
+
+/// Rows that can be held against each other.
+pub(crate) struct Group {
+    pub(crate) title: &'static str,
+    pub(crate) rows: Vec<Standing>,
+}
+
+/// One line of the table.
+pub(crate) struct Standing {
+    pub(crate) label: String,
+    pub(crate) footprint: Footprint,
+    /// Its place among the [observed](Analysis::observed) rows. The real run has none.
+    pub(crate) index: Option<usize>,
+    pub(crate) peak: u64,
+    pub(crate) mean: u64,
+    /// For the peak and for the mean: `best`, `tie`, `?` or nothing, as `compare` marks them.
+    pub(crate) marks: [&'static str; 2],
+    /// Live bytes, rounding, holes and free pages at the peak, as far as they are known.
+    pub(crate) parts: [Option<u64>; 4],
+}
+
+impl Standing {
+    fn new(label: &str, footprint: Footprint, usage: &Usage) -> Standing {
+        Standing {
+            label: label.to_owned(),
+            footprint,
+            index: None,
+            peak: usage.peak,
+            mean: usage.mean,
+            marks: [""; 2],
+            parts: [None; 4],
+        }
+    }
+
+    pub(crate) fn waste(&self) -> Option<u64> {
+        self.parts[0].map(|live| self.peak - live)
+    }
+}
+
+impl Analysis {
+    /// The ranking of the malloc libraries, which are what a user can deploy.
+    pub(super) fn library_verdict(&self) -> Verdict<'_> {
+        Verdict::new(&self.comparison.measured).of_libraries()
+    }
+
+    pub(super) fn is_library(&self, row: &Row) -> bool {
+        (self.measured(row)).is_some_and(|it| it.worker.allocator.is_malloc())
+    }
+
+    /// The parts of a row's peak, as in a [`Standing`].
+    pub(crate) fn parts(&self, row: &Row) -> [Option<u64>; 4] {
+        let Ok(seen) = &row.seen else {
+            return [None; 4];
+        };
+        let peak = seen.peak;
+        match row.footprint {
+            Footprint::UsedPages => [Some(peak.live), None, Some(peak.holes), None],
+            _ if self.is_tree() => {
+                let live = self.comparison.summary.peak_used_bytes;
+                [Some(live.min(seen.usage.peak)), None, None, None]
+            }
+            _ => [peak.live, peak.rounding, peak.holes, peak.free_pages].map(Some),
+        }
+    }
+
+    /// The groups that have rows. Each is sorted by peak, the smallest first.
+    pub(crate) fn standings(&self) -> Vec<Group> {
+        let verdict = self.library_verdict();
+        let (mut libraries, mut pools, mut recorded) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (row, seen)) in self.observed().enumerate() {
+            let mut standing = Standing::new(&row.label, row.footprint, &seen.usage);
+            (standing.index, standing.parts) = (Some(index), self.parts(row));
+            match row.measured {
+                Some(index) if self.is_library(row) => {
+                    standing.marks = [verdict.peak.mark(index), verdict.mean.mark(index)];
+                    libraries.push(standing);
+                }
+                Some(_) => pools.push(standing),
+                // One process's pages cannot be held against a whole tree's memory.
+                None if self.is_tree() => {}
+                None => recorded.push(standing),
+            }
+        }
+        mark_pools(&mut pools);
+        let real_run = self.real_run();
+        recorded.extend(real_run.map(|it| Standing::new("real run", Footprint::Resident, &it)));
+        let groups = [
+            (
+                "Replayed on malloc libraries, which a program can preload",
+                libraries,
+            ),
+            (
+                "Replayed on heapreplay's pool classes, which a program must call itself",
+                pools,
+            ),
+            ("From the recording, with no replay", recorded),
+        ];
+        let groups = groups.into_iter().filter(|(_, rows)| !rows.is_empty());
+        let sorted = groups.map(|(title, mut rows)| {
+            rows.sort_by_key(|row| (row.peak, row.mean));
+            Group { title, rows }
+        });
+        sorted.collect()
+    }
+}
+
+/// What pools hold is counted exactly, so no least difference applies, only the tolerance.
+fn mark_pools(pools: &mut [Standing]) {
+    let margin = Margin {
+        least: 0.0,
+        ..Figure::Peak.margin()
+    };
+    for figure in (0..2).filter(|_| pools.len() > 1).collect::<Vec<usize>>() {
+        let size = |it: &Standing| [it.peak, it.mean][figure];
+        let samples = |bytes: u64| Samples::from_iter([bytes as f64]);
+        let best = samples(pools.iter().map(size).min().unwrap_or(0));
+        let leads = |it: &Standing| {
+            Paired::new(&best, &samples(size(it)), margin).difference() != Difference::Worse
+        };
+        let mut leaders: Vec<_> = pools.iter_mut().filter(|it| leads(it)).collect();
+        let mark = if leaders.len() == 1 { "best" } else { "tie" };
+        leaders.iter_mut().for_each(|it| it.marks[figure] = mark);
+    }
+}

@@ -1,0 +1,230 @@
+//! Follows the blocks of one row from first event to last, in a single pass.
+
+use serde::{Deserialize, Serialize};
+
+use super::axis::{Axis, ColumnFinder, Series};
+use super::heap_map::{Bands, HeapMap, Overlap};
+use super::peak::{Peak, PeakSearch};
+use super::pieces::{Location, Piece, Pieces};
+use super::pins::{self, Origin, Survivors};
+use crate::steps::pages::Pages;
+use crate::steps::{Block, Moment, Step};
+
+/// When to look at the heap. It is the same for every row, so that their charts line up.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Schedule {
+    pub(super) axis: Axis,
+    /// For each column of the heap map, the event that it shows.
+    pub(super) map_events: Vec<u64>,
+    /// The event at which to count pinned pages, if not where they are most.
+    pub(super) pins_at: Option<u64>,
+    /// The pools that get curves, by their number in the order of creation.
+    pub(super) pools: Vec<usize>,
+}
+
+/// The moment at which pinned pages are charged to their survivors.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Pinning {
+    pub(crate) at: Moment,
+    pub(crate) bytes: u64,
+    /// All the bytes of all pages in use then.
+    pub(crate) used_page_bytes: u64,
+}
+
+/// A footprint over the whole run.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Usage {
+    pub(crate) peak: u64,
+    /// Over the log's time, or over its events if it has no clock.
+    pub(crate) mean: u64,
+    /// The most in each column of the axis.
+    pub(crate) curve: Vec<u64>,
+    pub(super) peak_column: usize,
+}
+
+/// All that was seen of one row's blocks.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Observation {
+    pub(crate) usage: Usage,
+    pub(crate) peak: Peak,
+    pub(crate) pinning: Pinning,
+    /// The pinned bytes, averaged over all events.
+    pub(crate) mean_pinned: u64,
+    pub(super) survivors: Vec<(Origin, Survivors)>,
+    /// The most pinned bytes in each column.
+    pub(super) pinned: Vec<u64>,
+    /// After the columns of the axis it has two more: the pinning moment, and the end.
+    pub(super) map: HeapMap,
+    /// What each pool of the [`Schedule`] held, by column.
+    pub(super) pools: Vec<Vec<u64>>,
+}
+
+pub(super) struct Tracker {
+    schedule: Schedule,
+    pieces: Pieces,
+    /// The event whose steps are being applied, and its column.
+    now: Moment,
+    pub(super) column: usize,
+    finder: ColumnFinder,
+    first_event: u64,
+    peak: PeakSearch,
+    footprint: Series,
+    /// The sum of each footprint times how long it lasted.
+    footprint_sum: u128,
+    pinning: Pinning,
+    pinned: Series,
+    /// The sum of the pinned bytes after each event.
+    pinned_sum: u128,
+    bands: Bands,
+    columns_drawn: usize,
+    /// Once blocks overlap, no more is drawn and the figures mean nothing.
+    overlaps: bool,
+}
+
+impl Tracker {
+    pub(super) fn new(schedule: Schedule, is_resident: bool) -> Tracker {
+        Tracker {
+            pieces: Pieces::default(),
+            now: Moment::default(),
+            column: 0,
+            finder: ColumnFinder::new(schedule.axis),
+            first_event: 0,
+            peak: PeakSearch::new(is_resident),
+            footprint: Series::default(),
+            footprint_sum: 0,
+            pinning: Pinning::default(),
+            pinned: Series::default(),
+            pinned_sum: 0,
+            bands: Bands::new(schedule.axis.columns() + 2),
+            columns_drawn: 0,
+            overlaps: false,
+            schedule,
+        }
+    }
+
+    /// Whether the current event has had all its steps, given that event `next` comes next. The
+    /// program never saw the heap between two steps of one event, so that state must not count.
+    #[inline]
+    pub(super) fn is_event_over(&self, next: u64) -> bool {
+        next > self.now.event && self.now.event > 0
+    }
+
+    pub(super) fn used_page_bytes(&self) -> u64 {
+        self.pieces.pages.bytes_in_use()
+    }
+
+    pub(super) fn peak_footprint(&self) -> u64 {
+        self.peak.greatest
+    }
+
+    /// The first event that must wait until [`Tracker::draw_before`] has been called for it.
+    pub(super) fn next_stop(&self) -> u64 {
+        let drawing = self.schedule.map_events.get(self.columns_drawn);
+        drawing.map_or(u64::MAX, |event| event + 1)
+    }
+
+    /// Draws the map's columns that show an event before `next`.
+    #[inline]
+    pub(super) fn draw_before(&mut self, next: u64) {
+        while self.next_stop() <= next && self.columns_drawn < self.schedule.map_events.len() {
+            self.overlaps = self.overlaps
+                || self.bands.draw(self.columns_drawn, &self.pieces.pages) == Err(Overlap);
+            self.columns_drawn += 1;
+        }
+    }
+
+    /// Takes the footprint that there is after the current event.
+    #[inline]
+    pub(super) fn note_footprint(&mut self, measured: u64) {
+        let (live, rounding) = (self.pieces.live_bytes, self.pieces.rounding_bytes);
+        let footprint = measured.max(live + rounding);
+        self.footprint.note(self.column, footprint);
+        if self.peak.wants(footprint, live) {
+            let peak = Peak {
+                at: self.now,
+                live,
+                untouched: self.pieces.requested_bytes().saturating_sub(live),
+                rounding,
+                holes: self.used_page_bytes().saturating_sub(live + rounding),
+                ..Peak::default()
+            };
+            let rivals = self.peak.add(peak.with_footprint(footprint));
+            self.pieces.peak_history.keep(self.now.event, &rivals);
+        }
+    }
+
+    #[inline]
+    pub(super) fn apply(&mut self, step: &Step, locate: impl FnOnce(&Block) -> Location) {
+        if self.is_event_over(step.at.event) {
+            self.end_event(step.at);
+        } else if self.now.event == 0 {
+            self.first_event = step.at.event;
+        }
+        (self.now, self.column) = (step.at, self.finder.column(step.at));
+        self.pieces.apply(step, locate);
+    }
+
+    #[inline]
+    fn end_event(&mut self, next: Moment) {
+        let (axis, now) = (self.schedule.axis, self.now);
+        let length = axis.offset(next).saturating_sub(axis.offset(now));
+        self.footprint_sum += u128::from(self.footprint.latest) * u128::from(length);
+        let bytes = self.pieces.pages.pinned_bytes();
+        self.pinned.note(self.column, bytes);
+        self.pinned_sum += u128::from(bytes) * u128::from(next.event - now.event);
+        let is_worst = bytes > self.pinning.bytes;
+        if (self.schedule.pins_at).map_or(is_worst, |wanted| now.event <= wanted) {
+            self.pinning = Pinning {
+                at: now,
+                bytes,
+                used_page_bytes: self.used_page_bytes(),
+            };
+            self.pieces.pinning_history.keep(now.event, &[]);
+        }
+    }
+
+    /// What was seen, and whether any blocks overlapped.
+    pub(super) fn finish(mut self) -> (Observation, bool) {
+        let end = Moment {
+            event: self.now.event + 1,
+            micros: u64::MAX,
+            thread: 0,
+        };
+        self.end_event(end);
+        self.draw_before(end.event);
+        let (axis, peak, pieces) = (self.schedule.axis, self.peak.finish(), &self.pieces);
+        let at_pinning = pieces.at(self.pinning.at.event, &pieces.pinning_history);
+        let peak_column = axis.column(peak.at);
+        let at_peak = pages_of(&pieces.at(peak.at.event, &pieces.peak_history));
+        let last_drawings = [
+            (peak_column, &at_peak),
+            (axis.columns(), &pages_of(&at_pinning)),
+            (axis.columns() + 1, &pieces.pages),
+        ];
+        let mut drawings = last_drawings.into_iter();
+        let overlaps = self.overlaps
+            || drawings.any(|(column, pages)| self.bands.draw(column, pages) == Err(Overlap));
+        let seen = Observation {
+            usage: Usage {
+                peak: peak.footprint,
+                mean: (self.footprint_sum / u128::from(axis.length())) as u64,
+                curve: self.footprint.finish(axis),
+                peak_column,
+            },
+            peak,
+            pinning: self.pinning,
+            mean_pinned: (self.pinned_sum / u128::from(end.event - self.first_event)) as u64,
+            survivors: pins::charge(&at_pinning),
+            pinned: self.pinned.finish(axis),
+            map: self.bands.finish(),
+            pools: Vec::new(),
+        };
+        (seen, overlaps)
+    }
+}
+
+fn pages_of(pieces: &[&Piece]) -> Pages {
+    let mut pages = Pages::default();
+    pieces.iter().for_each(|piece| pages.add(&piece.bytes()));
+    pages
+}
