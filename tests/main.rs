@@ -25,4 +25,5 @@ mod sigchld;
 mod sites;
 mod stacks;
 mod support;
+mod trees;
 mod verify;

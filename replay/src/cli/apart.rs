@@ -18,7 +18,8 @@ impl ApartArgs {
         !self.apart.is_empty()
     }
 
-    /// Translates a trace, and finds the stacks of the functions in it. `visit` sees the steps.
+    /// Translates a trace, and finds the stacks of the functions in it. `visit` sees the steps,
+    /// unless they are a tree's.
     pub(super) fn translate(
         &self,
         source: &Source,
@@ -34,6 +35,9 @@ pub(super) fn translate(
     functions: &[String],
     mut visit: impl FnMut(&[Step]),
 ) -> Result<(Translation, Apart), Error> {
+    if functions.is_empty() && source.is_tree() {
+        return Ok((history::translate(source)?, Apart::default()));
+    }
     let mut tally = Tally::default();
     let translation = Translation::showing(source, |steps| {
         visit(steps);

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::terminal::Table;
+pub(super) use super::processes::table as process_table;
 use crate::engine::{Finding, Outcome};
 use crate::steps::{Process, Source, Summary};
-use crate::system::units::{Count, counted, shortened};
+use crate::system::units::{counted, shortened};
 use crate::verify::history::Explained;
 
 /// How many rows a table of processes or pools shows. JSON has them all.
@@ -31,7 +31,8 @@ pub(super) fn summary_json(source: &Source, summary: &Summary) -> Value {
     let mut object = json!({
         "trace": source.trace.name(),
         "format": source.trace.format(),
-        "process": summary.processes[summary.chosen].choice().to_string(),
+        "process": summary.choice().to_string(),
+        "share_of_tree": summary.share_of_tree().map(|(own, tree)| own as f64 / tree.bytes() as f64),
         "complete": summary.incomplete.is_none(),
         "approximate": summary.approximate,
         "notes": summary.notes.iter().map(ToString::to_string).collect::<Vec<_>>(),
@@ -126,42 +127,6 @@ pub(super) fn caveats(summary: &Summary) -> Vec<String> {
         ));
     }
     lines
-}
-
-/// The busiest processes and the chosen one, or nothing if the trace has only one.
-pub(super) fn process_table(summary: &Summary) -> Option<String> {
-    let processes = &summary.processes;
-    if processes.len() < 2 {
-        return None;
-    }
-    let mut order: Vec<usize> = (0..processes.len()).collect();
-    order.sort_by_key(|&index| (index != summary.chosen, u64::MAX - processes[index].allocs));
-    let mut table = Table::new(&["", "process", "parent", ">allocs", "end", "command"]);
-    for &index in order.iter().take(ROWS_SHOWN) {
-        let process = &processes[index];
-        let parent = process
-            .parent
-            .map(|parent| processes[parent].choice().to_string());
-        table.row(&[
-            &if index == summary.chosen { "*" } else { "" },
-            &process.choice(),
-            &parent.unwrap_or_default(),
-            &Count(process.allocs),
-            &process
-                .ending
-                .map(|ending| ending.to_string())
-                .unwrap_or_default(),
-            &short_command(process),
-        ]);
-    }
-    let count = counted(processes.len() as u64, "process");
-    let shown = if processes.len() > ROWS_SHOWN {
-        "; `stats --json` lists them all"
-    } else {
-        ""
-    };
-    let title = format!("The figures are for * of {count}. --process picks another{shown}.");
-    Some(format!("{title}\n{}", table.render()))
 }
 
 pub(super) fn short_command(process: &Process) -> String {

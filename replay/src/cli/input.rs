@@ -16,8 +16,8 @@ pub(super) struct TraceArgs {
     /// A trace in any format that we read, compressed or not, or - for standard input
     #[arg(required = true)]
     trace: Option<PathBuf>,
-    /// The process to take, as `stats` lists it [default: the one that allocates most]
-    #[arg(long, value_name = "PID")]
+    /// The process to take, as `stats` lists it, or all of them [default: the one that allocates most]
+    #[arg(long, value_name = "PID|all")]
     pub(super) process: Option<ProcessChoice>,
 }
 
@@ -33,7 +33,7 @@ impl TraceArgs {
 
     /// Another trace, with the same choice of process.
     pub(super) fn open_at(&self, path: &Path) -> Result<Source, Error> {
-        Source::new(Trace::open(path)?, self.process)
+        Ok(Source::new(Trace::open(path)?, self.process)?.with_peaks())
     }
 }
 

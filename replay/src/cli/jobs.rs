@@ -5,10 +5,11 @@ use std::ffi::{c_char, c_int};
 use crate::worker::{self, JobKind};
 use crate::{measure, report, verify};
 
-const JOBS: [JobKind; 4] = [
+const JOBS: [JobKind; 5] = [
     JobKind::of::<verify::Trial>(),
     JobKind::of::<measure::Idle>(),
     JobKind::of::<measure::Run>(),
+    JobKind::of::<measure::RunMember>(),
     JobKind::of::<report::Observe>(),
 ];
 

@@ -13,6 +13,7 @@ pub mod internals;
 mod jobs;
 mod manual;
 mod measuring;
+mod processes;
 mod profile;
 mod record;
 mod report;

@@ -110,8 +110,11 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
 /// Verification is a replay of its own, so that it is in none of the figures.
 fn perform(args: &Args, source: &Source) -> Result<Printed, Error> {
     let (allocator, limits) = (&args.allocator, args.measuring.timeout.limits(source));
-    let is_measured =
-        allocator.is_malloc() || args.rss || args.measuring.needs_worker() || args.apart.is_given();
+    let is_measured = allocator.is_malloc()
+        || args.rss
+        || source.is_tree()
+        || args.measuring.needs_worker()
+        || args.apart.is_given();
     let classes = args
         .check_placement
         .then(|| allocator.classes().ok_or(Misuse::PlacementOffPools));
@@ -123,6 +126,9 @@ fn perform(args: &Args, source: &Source) -> Result<Printed, Error> {
         let outcome = Replay::here(engine).run(&mut steps, &mut stopwatch)?;
         let details = Details::Timed(stopwatch.0.as_secs_f64());
         return Printed::new(source, outcome, details, || steps.finish_replay());
+    }
+    if args.verify || args.check_placement {
+        source.refuse_tree()?;
     }
     let subject = args
         .verify

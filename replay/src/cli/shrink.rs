@@ -70,6 +70,7 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
         folder.read_dir().map_err(Error::io(folder.display()))?;
     }
     let source = args.budget.apply(args.input.open()?);
+    source.refuse_tree()?;
     let subject = Subject::in_worker(&args.allocator, args.timeout.limits(&source))?.quiet();
     let waste = args.ratio.map(|ratio| Waste {
         ratio,

@@ -25,12 +25,18 @@ pub(super) struct Args {
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     let source = args.input.open()?;
-    let (mut steps, mut tally) = (Steps::new(&source)?, Tally::default());
-    steps.skip_to_call_sites();
-    while let batch @ [_, ..] = steps.next_batch()? {
-        batch.iter().for_each(|step| tally.apply(&step.op));
-    }
-    let summary = steps.finish()?;
+    let mut tally = Tally::default();
+    let summary = if source.is_tree() {
+        terminal::tell("note: call sites are listed for one process at a time");
+        source.summary_before(u64::MAX)?
+    } else {
+        let mut steps = Steps::new(&source)?;
+        steps.skip_to_call_sites();
+        while let batch @ [_, ..] = steps.next_batch()? {
+            batch.iter().for_each(|step| tally.apply(&step.op));
+        }
+        steps.finish()?
+    };
     if args.json {
         let mut object = to_json(&source, &summary);
         object["sites"] = args.sites.to_json(&tally);
@@ -54,6 +60,7 @@ fn to_json(source: &Source, summary: &Summary) -> Value {
             "parent": process.parent.map(|parent| summary.processes[parent].choice().to_string()),
             "command": process.command.to_string(),
             "allocs": process.allocs,
+            "peak_bytes": process.peak_bytes,
             "end": process.ending.map(|ending| ending.to_string()),
         })
     });
@@ -68,7 +75,9 @@ fn to_json(source: &Source, summary: &Summary) -> Value {
 }
 
 fn describe(source: &Source, summary: &Summary) -> String {
-    let (calls, process) = (&summary.calls, &summary.processes[summary.chosen]);
+    // A tree goes by its first process.
+    let named = if summary.is_tree { 0 } else { summary.chosen };
+    let (calls, process) = (&summary.calls, &summary.processes[named]);
     let unless_zero = |count: u64| {
         if count == 0 {
             String::new()

@@ -4,12 +4,14 @@ use super::Measured;
 use crate::allocator::Family;
 use crate::steps::{Source, Summary};
 use crate::system::machine;
-use crate::system::units::{Count, counted};
+use crate::system::units::{Bytes, Count, counted, percent};
 
 /// The formats of traces that may come from many threads, and do not say.
 const WITHOUT_THREADS: [&str; 3] = ["heaptrack", "mtrace", "valgrind"];
 /// A program that asks for usable sizes this often, or for one block in so many, may act on them.
 const NOTABLE_USABLE_SIZE_CALLS: u64 = 100;
+/// A process with less than this part of its tree's peak does not stand for the tree.
+const LEAST_SHARE_OF_TREE: f64 = 0.9;
 
 /// Each is a sentence.
 #[derive(Clone, Debug, Default)]
@@ -71,6 +73,17 @@ impl Doubts {
 
     fn warn_of_recording(&mut self, summary: &Summary) {
         let recording = &summary.recording;
+        if let Some((own, tree)) = summary.share_of_tree()
+            && (own as f64) < LEAST_SHARE_OF_TREE * tree.bytes() as f64
+        {
+            self.warnings.push(format!(
+                "This is one process of {}, and its peak is {} of their {}. `--process all` replays \
+                 them together.",
+                Count(summary.processes.len() as u64),
+                percent(own, tree.bytes()),
+                Bytes(tree.bytes())
+            ));
+        }
         let asked = recording.usable_size_calls;
         if asked >= NOTABLE_USABLE_SIZE_CALLS
             || asked * NOTABLE_USABLE_SIZE_CALLS > summary.calls.allocs
@@ -97,7 +110,7 @@ impl Doubts {
                  With a huge page, one write makes 2 MiB resident."
             ));
         }
-        if recording.lacks_history && !summary.processes[summary.chosen].forked {
+        if recording.lacks_history && !summary.rebuilds_inherited_heap() {
             self.warnings.push(
                 "The log starts with a heap that was there already, as a rotated log does. The history \
                  that fragmented that heap is lost, so the replay may be too small."

@@ -111,10 +111,10 @@ fn likely_cause(summary: &Summary, replayed: &Measured, is_too_high: bool) -> St
     {
         return format!("the program ran on version {there} of its allocator, and this is {here}");
     }
-    let (has_threads, huge_pages) = (calls.threads > 1, recording.huge_pages.as_ref());
+    let (has_threads, huge_pages) = (summary.has_threads(), recording.huge_pages.as_ref());
     let causes = [
         (
-            summary.processes[summary.chosen].forked,
+            summary.rebuilds_inherited_heap(),
             "this process was forked, and its replay lacks the history of the heap that it inherited",
         ),
         (
@@ -147,6 +147,15 @@ fn likely_cause(summary: &Summary, replayed: &Measured, is_too_high: bool) -> St
         (
             replayed.outcome.has_threads_in_real_time,
             "the allocator's own threads did not follow the log's time",
+        ),
+        (
+            !is_too_high && summary.is_tree && summary.processes.iter().any(|it| it.forked),
+            "the program wrote to blocks that its processes shared, which copies their pages and \
+             which no log shows",
+        ),
+        (
+            is_too_high && summary.is_tree,
+            "the recorder samples one process at a time, so their recorded sum may be too low",
         ),
         (
             has_threads,

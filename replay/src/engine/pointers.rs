@@ -49,6 +49,14 @@ impl Pointers {
         pointer
     }
 
+    /// Makes room for so many slots.
+    pub(super) fn widen(&mut self, count: usize) {
+        if let Pointers::Own(slots) = self {
+            slots.reserve_exact(count.saturating_sub(slots.len()));
+            slots.resize_with(count.max(slots.len()), AtomicPtr::default);
+        }
+    }
+
     #[inline]
     pub(super) fn set(&mut self, slot: Slot, pointer: NonNull<u8>) {
         if let Pointers::Own(slots) = self

@@ -94,7 +94,7 @@ impl Progress {
     /// Readies the cursors of so many threads.
     pub(super) fn expect_threads(&self, count: usize) {
         self.cursors[..count].iter().for_each(|it| it.set(0));
-        self.last_seat.store(count - 1, Relaxed);
+        self.last_seat.fetch_max(count - 1, Relaxed);
     }
 
     /// Notes that the calling thread has this seat.
@@ -135,6 +135,18 @@ impl Progress {
             0 => None,
             harness => Some(resident.saturating_sub(harness)),
         }
+    }
+
+    /// What the budget leaves out, or 0 until the process has started.
+    pub(crate) fn exempted(&self) -> u64 {
+        self.harness_bytes.load(Relaxed)
+    }
+
+    /// Readies it for another process of a tree, with what that had [exempted](Progress::exempted)
+    /// and the event to blame until it gets to one.
+    pub(crate) fn hand_over(&self, exempted: u64, event: u64) {
+        self.harness_bytes.store(exempted, Relaxed);
+        self.reach(event);
     }
 
     /// A number that changes with any progress, or nothing during a wait that is no hang.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::apart::{Apart, ApartPools};
 use super::crew::{Crew, MAIN};
 use super::pointers::{self, Pointers};
-use super::time::Timekeeper;
+use super::time::{self, Timekeeper};
 use super::window::Window;
 use super::{Clock, Engine, Outcome, Performed, Progress, Stop, Watcher};
 use crate::Error;
@@ -67,13 +67,7 @@ impl<'heap> Replay<'heap> {
     ) -> Result<Replay<'heap>, Error> {
         let mut engine = Engine::new(backend, budget);
         engine.blocks = Pointers::Own(pointers::vacant(shape.slots));
-        let has_crew = threads != Threads::One && shape.threads > 1 && backend.is_thread_safe();
-        let crew = has_crew.then(|| Crew::new(shape, progress)).transpose()?;
-        let window = crew.as_ref().filter(|_| threads == Threads::Together);
-        let window = window.map(|crew| {
-            progress.blame_the_crashing_thread();
-            Window::new(backend, shape, crew.seats())
-        });
+        let (crew, window) = hire_crew(backend, shape, progress, threads)?;
         Ok(Replay {
             engine,
             progress,
@@ -98,15 +92,28 @@ impl<'heap> Replay<'heap> {
 
     /// Performs every step, or all up to the first finding. `steps` has not been started on.
     pub(crate) fn run(
-        mut self,
+        self,
         steps: &mut impl Batches,
         watcher: &mut impl Watcher,
+    ) -> Result<Outcome, Error> {
+        let end = self.time.end();
+        self.run_as(watcher, |replay, watcher| {
+            replay.advance(steps, end, watcher)
+        })
+    }
+
+    /// As [`Replay::run`], but `direct` [advances](Replay::advance) it, as often as it likes.
+    pub(crate) fn run_as<W: Watcher>(
+        mut self,
+        watcher: &mut W,
+        direct: impl FnOnce(&mut Self, &mut W) -> Result<(), Stop>,
     ) -> Result<Outcome, Error> {
         if self.is_supervised {
             self.progress.exempt_present_memory();
         }
         watcher.start()?;
-        let stop = self.perform_all(steps, watcher).err();
+        let directed = direct(&mut self, watcher);
+        let stop = directed.and_then(|()| watcher.finish(&self.engine)).err();
         let (peak_footprint, pools) = self.engine.footprints();
         let has_threads_in_real_time = self.time.has_threads_in_real_time(self.crew.as_ref());
         if self.is_supervised {
@@ -127,9 +134,32 @@ impl<'heap> Replay<'heap> {
         })
     }
 
-    fn perform_all(
+    /// Goes on in a child that has just been forked between two advances, with threads of its own.
+    pub(crate) fn go_on_in_child(
+        &mut self,
+        backend: &Backend<'heap>,
+        shape: &Shape,
+        threads: Threads,
+    ) -> Result<(), Error> {
+        // The parent's threads are gone, in whatever state they were.
+        std::mem::forget(self.crew.take());
+        self.window = None;
+        self.engine.blocks.widen(shape.slots);
+        (self.crew, self.window) = hire_crew(backend, shape, self.progress, threads)?;
+        Ok(())
+    }
+
+    /// Whether the allocator has threads of its own.
+    pub(crate) fn has_background_threads(&self) -> bool {
+        time::has_background_threads(self.crew.as_ref())
+    }
+
+    /// Performs steps until they run out, and lets the logged time pass until `micros`. They go on
+    /// from those of any earlier call.
+    pub(crate) fn advance(
         &mut self,
         steps: &mut impl Batches,
+        micros: u64,
         watcher: &mut impl Watcher,
     ) -> Result<(), Stop> {
         while let mut batch @ [_, ..] = steps.next_batch()? {
@@ -142,9 +172,8 @@ impl<'heap> Replay<'heap> {
             }
         }
         self.rest(self.last.event + 1, watcher)?;
-        let end = self.time.end();
-        (self.time).pass(end, self.crew.as_ref(), self.progress, watcher);
-        watcher.finish(&self.engine)
+        (self.time).pass(micros, self.crew.as_ref(), self.progress, watcher);
+        Ok(())
     }
 
     /// Does what must come before a run that starts with this step.
@@ -222,4 +251,21 @@ impl<'heap> Replay<'heap> {
         self.progress.reach(self.last.event);
         watcher.rest(self.last, next)
     }
+}
+
+/// The threads for some steps, if they need several, and the window if those are to run together.
+fn hire_crew<'heap>(
+    backend: &Backend<'heap>,
+    shape: &Shape,
+    progress: &'static Progress,
+    threads: Threads,
+) -> Result<(Option<Crew>, Option<Window<'heap>>), Error> {
+    let has_crew = threads != Threads::One && shape.threads > 1 && backend.is_thread_safe();
+    let crew = has_crew.then(|| Crew::new(shape, progress)).transpose()?;
+    let window = crew.as_ref().filter(|_| threads == Threads::Together);
+    let window = window.map(|crew| {
+        progress.blame_the_crashing_thread();
+        Window::new(backend, shape, crew.seats())
+    });
+    Ok((crew, window))
 }

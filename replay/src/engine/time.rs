@@ -148,6 +148,6 @@ impl Timekeeper {
     }
 }
 
-fn has_background_threads(crew: Option<&Crew>) -> bool {
+pub(super) fn has_background_threads(crew: Option<&Crew>) -> bool {
     thread::count() > 1 + crew.map_or(0, Crew::running)
 }

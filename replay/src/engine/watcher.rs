@@ -34,6 +34,9 @@ pub(crate) trait Watcher {
         Ok(())
     }
 
+    /// This process is a child that has just been forked, and its own steps are next.
+    fn forked(&mut self) {}
+
     /// Wraps a run of steps that one thread performs without a break.
     #[inline]
     fn around(&mut self, perform: impl FnOnce(&mut Self) -> Performed) -> Performed {

@@ -23,6 +23,22 @@ pub(crate) struct Latency {
     pub(crate) max: u64,
 }
 
+impl Latency {
+    pub(super) fn of(mut nanos: Vec<u32>) -> Latency {
+        nanos.sort_unstable();
+        let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(|share| {
+            let rank = (share * nanos.len() as f64).ceil() as usize;
+            nanos.get(rank.saturating_sub(1)).map_or(0, |&it| it.into())
+        });
+        Latency {
+            p50,
+            p99,
+            p999,
+            max,
+        }
+    }
+}
+
 /// What all threads have noted of their calls.
 pub(super) struct Calls {
     nanos: AtomicU64,
@@ -72,20 +88,16 @@ impl Calls {
         Duration::from_nanos(self.nanos.load(Relaxed))
     }
 
-    pub(super) fn latency(&self) -> Latency {
+    /// The nanoseconds of each call that was timed alone.
+    pub(super) fn latencies(&self) -> Vec<u32> {
         let sampled = self.latencies.iter().take(self.sampled.load(Relaxed));
-        let mut nanos: Vec<u32> = sampled.map(|it| it.load(Relaxed)).collect();
-        nanos.sort_unstable();
-        let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(|share| {
-            let rank = (share * nanos.len() as f64).ceil() as usize;
-            nanos.get(rank.saturating_sub(1)).map_or(0, |&it| it.into())
-        });
-        Latency {
-            p50,
-            p99,
-            p999,
-            max,
-        }
+        sampled.map(|it| it.load(Relaxed)).collect()
+    }
+
+    /// Forgets the calls so far.
+    pub(super) fn clear(&self) {
+        self.nanos.store(0, Relaxed);
+        self.sampled.store(0, Relaxed);
     }
 
     #[inline]

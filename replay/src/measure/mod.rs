@@ -2,6 +2,8 @@
 
 mod calls;
 mod memory;
+mod tree;
+mod tree_memory;
 
 use std::time::Duration;
 
@@ -11,8 +13,10 @@ use self::calls::Calls;
 pub(crate) use self::calls::Latency;
 use self::memory::MemoryMeter;
 pub(crate) use self::memory::{COLUMNS, Memory};
+pub(crate) use self::tree::RunMember;
 use crate::Error;
 use crate::engine::{Clock, Engine, Finding, Outcome, Performed, Stop, Threads, Watcher};
+use crate::steps::tree::Tree;
 use crate::steps::{Moment, Step, Tape};
 use crate::system::clock;
 use crate::system::resident::Resident;
@@ -63,9 +67,18 @@ impl Job for Run {
         Ok(outcome.with(Reading {
             seconds: calls.time().as_secs_f64(),
             page_faults: meter.page_faults,
-            latency: calls.latency(),
+            latency: Latency::of(calls.latencies()),
             memory: meter.memory.figures(),
         }))
+    }
+
+    fn run_on_tree(
+        &self,
+        worker: &Worker,
+        tape: &Tape,
+        tree: &Tree,
+    ) -> Result<Outcome<Reading>, Error> {
+        tree::run(*self, worker, tape, tree)
     }
 }
 
@@ -148,6 +161,16 @@ impl Job for Idle {
 
     fn run(self, _: &Task<'_, '_>) -> Result<Outcome<Resident>, Error> {
         Ok(Outcome::<()>::default().with(Resident::at_entry()?))
+    }
+
+    fn run_on_tree(
+        &self,
+        worker: &Worker,
+        tape: &Tape,
+        _: &Tree,
+    ) -> Result<Outcome<Resident>, Error> {
+        // SAFETY: this job performs no steps.
+        worker.run(&unsafe { tape.of_member(tape.shape) }?, self)
     }
 }
 

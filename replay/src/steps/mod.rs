@@ -6,7 +6,9 @@ mod moment;
 pub(crate) mod pages;
 mod step;
 mod tape;
+mod tape_writer;
 mod translate;
+pub(crate) mod tree;
 
 pub(crate) use self::lives::Lives;
 pub(crate) use self::moment::Moment;
@@ -16,5 +18,5 @@ pub(crate) use self::step::{
 pub(crate) use self::tape::{Shape, Tape, Translation};
 pub(crate) use self::translate::{
     MAX_LISTED_POOLS, Process, ProcessChoice, Recording, Source, Steps, Summary, TraceError,
-    is_counted,
+    TreePeak, is_counted,
 };

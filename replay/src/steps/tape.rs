@@ -1,27 +1,34 @@
 //! A trace's steps in an unnamed file, so that it is translated once for any number of workers.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
 
-use heapreplay_format::Spool;
 use serde::{Deserialize, Serialize};
 
 use super::codec::Coder;
+use super::tape_writer::{Track, TreeWriter, Writer};
+use super::translate;
+use super::tree::{Horizon, Tree};
 use crate::Error;
-use crate::steps::{Batches, Op, Source, Step, Steps, Summary};
+use crate::steps::{Batches, Moment, Source, Step, Steps, Summary};
 use crate::system::resident::resident_vec;
-use crate::system::wire;
 
-/// The steps in one chunk of the file. Each chunk follows its length, and the last is empty.
-const CHUNK_STEPS: usize = 512;
+/// The steps in one chunk of the file. Each chunk is of one process, whose last chunk is empty.
+pub(super) const CHUNK_STEPS: usize = 512;
 /// More than a chunk of common steps can take.
-const CHUNK_BYTES: usize = CHUNK_STEPS * 128;
-const WRITING: &str = "writing the steps to a temporary file (TMPDIR chooses the folder)";
+pub(super) const CHUNK_BYTES: usize = CHUNK_STEPS * 128;
+/// A chunk follows two numbers: its length, and how many bytes of other processes' chunks lie
+/// between it and the next of its own process.
+pub(super) type Header = [[u8; 8]; 2];
+
+const READING: &str = "reading the steps from a temporary file";
 
 /// What a worker must know of the steps before it starts, as it takes all of its own memory first.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Shape {
+    /// Where the first chunk is in the file.
+    pub(crate) start: u64,
     pub(crate) steps: u64,
     pub(crate) slots: usize,
     pub(crate) threads: u64,
@@ -38,6 +45,16 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
+    pub(super) fn with_figures_of(self, summary: &Summary) -> Shape {
+        Shape {
+            lifetime: summary.lifetime,
+            peak_used_bytes: summary.peak_used_bytes,
+            peak_event: summary.peak_event,
+            has_cpp_library: summary.recording.has_cpp_library,
+            ..self
+        }
+    }
+
     /// Whether any time passes in the trace.
     pub(crate) fn has_clock(&self) -> bool {
         self.lifetime[0] < self.lifetime[1]
@@ -53,26 +70,36 @@ pub(crate) struct Translation {
 
 impl Translation {
     pub(crate) fn new(source: &Source) -> Result<Translation, Error> {
-        Translation::showing(source, |_| ())
+        if !source.is_tree() {
+            return Translation::showing(source, |_| ());
+        }
+        let _phase = tracing::info_span!("translating").entered();
+        let mut writer = TreeWriter::new()?;
+        let (summary, cues) = translate::tree::translate(source, &mut writer)?;
+        let summary = summary.refuse_empty(source.trace.name().to_owned())?;
+        Ok(Translation {
+            source: source.clone(),
+            tape: writer.finish(&summary, cues)?,
+            summary,
+        })
     }
 
-    /// Shows `visit` the steps on the way, with the annotations that a tape leaves out.
+    /// Shows `visit` the steps on the way, with the annotations that a tape leaves out. It refuses
+    /// a tree, as each process there has slots of its own.
     pub(crate) fn showing(
         source: &Source,
         mut visit: impl FnMut(&[Step]),
     ) -> Result<Translation, Error> {
         let _phase = tracing::info_span!("translating").entered();
-        let mut writer = Writer::new()?;
+        let (mut writer, mut track) = (Writer::new()?, Track::default());
         let mut steps = Steps::new(source)?;
         while let batch @ [_, ..] = steps.next_batch()? {
             visit(batch);
-            writer.write(batch)?;
+            writer.write(&mut track, batch)?;
         }
-        let (mut tape, summary) = (writer.finish()?, steps.finish_replay()?);
-        tape.shape.lifetime = summary.lifetime;
-        tape.shape.peak_used_bytes = summary.peak_used_bytes;
-        tape.shape.has_cpp_library = summary.recording.has_cpp_library;
-        tape.shape.peak_event = summary.peak_event;
+        let summary = steps.finish_replay()?;
+        let shape = writer.end(track)?.with_figures_of(&summary);
+        let tape = writer.finish(shape, None)?;
         Ok(Translation {
             source: source.clone(),
             summary,
@@ -83,13 +110,17 @@ impl Translation {
 
 /// Every step of a trace but its annotations.
 pub(crate) struct Tape {
-    file: File,
+    pub(super) file: File,
+    /// A tree's has the steps of all its processes, and the most slots and threads of any one.
     pub(crate) shape: Shape,
+    pub(crate) tree: Option<Tree>,
 }
 
 impl Tape {
     pub(crate) fn empty() -> Result<Tape, Error> {
-        Writer::new()?.finish()
+        let mut writer = Writer::new()?;
+        let shape = writer.end(Track::default())?;
+        writer.finish(shape, None)
     }
 
     /// The file, for a worker to inherit.
@@ -101,97 +132,38 @@ impl Tape {
     ///
     /// These are the file and the shape of another process's tape.
     pub(crate) unsafe fn inherit(file: File, shape: Shape) -> Tape {
-        Tape { file, shape }
+        Tape {
+            file,
+            shape,
+            tree: None,
+        }
     }
 
-    /// Starts a pass. It takes no more memory as it goes.
+    /// The tape of one of a tree's processes.
+    ///
+    /// # Safety
+    ///
+    /// `shape` is a member's. If that was forked, its steps are not performed without its parent's.
+    pub(crate) unsafe fn of_member(&self, shape: Shape) -> Result<Tape, Error> {
+        let file = self.file.try_clone().map_err(Error::io(READING))?;
+        Ok(Tape {
+            file,
+            shape,
+            tree: None,
+        })
+    }
+
+    /// Starts a pass, which on a tree is over its first process. It takes no more memory as it goes.
     pub(crate) fn play(&self) -> Player<'_> {
         let (bytes, steps) = (resident_vec(CHUNK_BYTES), resident_vec(CHUNK_STEPS));
         Player {
             file: &self.file,
-            offset: 0,
+            offset: self.shape.start,
+            played: 0,
+            horizon: None,
             bytes,
             steps,
         }
-    }
-}
-
-struct Writer {
-    file: BufWriter<Spool>,
-    shape: Shape,
-    running_threads: usize,
-    coder: Coder,
-    chunk: Vec<u8>,
-}
-
-impl Writer {
-    fn new() -> Result<Writer, Error> {
-        let file = Spool::new().map_err(Error::io(WRITING))?;
-        Ok(Writer {
-            file: BufWriter::with_capacity(CHUNK_BYTES, file),
-            shape: Shape::default(),
-            running_threads: 0,
-            coder: Coder::default(),
-            chunk: Vec::new(),
-        })
-    }
-
-    fn write(&mut self, steps: &[Step]) -> Result<(), Error> {
-        for step in steps {
-            let shape = &mut self.shape;
-            match &step.op {
-                Op::Annotation(_) => continue,
-                Op::ThreadStart => {
-                    shape.threads += 1;
-                    self.running_threads += 1;
-                    shape.most_threads_at_once =
-                        shape.most_threads_at_once.max(self.running_threads);
-                }
-                Op::ThreadEnd => self.running_threads = self.running_threads.saturating_sub(1),
-                op => {
-                    if let Some(block) = op.born() {
-                        shape.slots = shape.slots.max(block.slot as usize + 1);
-                        shape.first_allocating_thread.get_or_insert(step.at.thread);
-                    }
-                }
-            }
-            self.coder
-                .encode(step, &mut self.chunk)
-                .map_err(wire::Garbled)?;
-            let first = if shape.steps == 0 {
-                step.at.event
-            } else {
-                shape.events[0]
-            };
-            shape.events = [first, step.at.event];
-            shape.steps += 1;
-            if shape.steps.is_multiple_of(CHUNK_STEPS as u64) {
-                self.end_chunk().map_err(Error::io(WRITING))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn end_chunk(&mut self) -> io::Result<()> {
-        self.file
-            .write_all(&(self.chunk.len() as u32).to_ne_bytes())?;
-        self.file.write_all(&self.chunk)?;
-        self.chunk.clear();
-        self.coder = Coder::default();
-        Ok(())
-    }
-
-    fn finish(mut self) -> Result<Tape, Error> {
-        let file = self
-            .end_chunk()
-            .and_then(|()| self.end_chunk())
-            .and_then(|()| self.file.flush())
-            .and_then(|()| self.file.get_ref().file())
-            .map_err(Error::io(WRITING))?;
-        Ok(Tape {
-            file,
-            shape: self.shape,
-        })
     }
 }
 
@@ -201,15 +173,48 @@ pub(crate) struct Player<'tape> {
     offset: u64,
     bytes: Vec<u8>,
     steps: Vec<Step>,
+    /// How many of `steps` have been given out.
+    played: usize,
+    horizon: Option<Horizon>,
 }
 
 impl Player<'_> {
+    /// From now on, the steps seem to end at this horizon.
+    pub(crate) fn stop_at(&mut self, horizon: Horizon) {
+        self.horizon = Some(horizon);
+    }
+
+    /// The moment of the next step, whatever the horizon.
+    pub(crate) fn upcoming(&mut self) -> Result<Option<Moment>, Error> {
+        if self.played == self.steps.len() {
+            self.read_chunk().map_err(Error::io(READING))?;
+        }
+        Ok(self.steps.get(self.played).map(|step| step.at))
+    }
+
+    /// Goes on with the steps of another process.
+    ///
+    /// # Safety
+    ///
+    /// That process was forked from this one just after the steps given out so far.
+    pub(crate) unsafe fn follow_fork(&mut self, child: &Shape) {
+        (self.offset, self.played) = (child.start, self.steps.len());
+    }
+
     fn read_chunk(&mut self) -> io::Result<()> {
-        let mut length = [0; 4];
-        self.file.read_exact_at(&mut length, self.offset)?;
-        self.bytes.resize(u32::from_ne_bytes(length) as usize, 0);
-        self.file.read_exact_at(&mut self.bytes, self.offset + 4)?;
-        self.offset += 4 + self.bytes.len() as u64;
+        let mut header = Header::default();
+        self.file
+            .read_exact_at(header.as_flattened_mut(), self.offset)?;
+        let [length, gap] = header.map(u64::from_ne_bytes);
+        if length > 0 {
+            let start = self.offset + size_of::<Header>() as u64;
+            self.offset = start + length + gap;
+            self.bytes.resize(length as usize, 0);
+            self.file.read_exact_at(&mut self.bytes, start)?;
+        } else {
+            self.bytes.clear();
+        }
+        self.played = 0;
         self.steps.clear();
         let (mut coder, mut bytes) = (Coder::default(), &self.bytes[..]);
         while !bytes.is_empty() {
@@ -223,9 +228,11 @@ impl Player<'_> {
 // SAFETY: a tape holds the steps of one translation, in their order.
 unsafe impl Batches for Player<'_> {
     fn next_batch(&mut self) -> Result<&[Step], Error> {
-        self.read_chunk()
-            .map_err(Error::io("reading the steps from a temporary file"))?;
-        Ok(&self.steps)
+        self.upcoming()?;
+        let rest = &self.steps[self.played..];
+        let count = self.horizon.map_or(rest.len(), |it| it.count(rest));
+        self.played += count;
+        Ok(&rest[..count])
     }
 }
 

@@ -89,6 +89,14 @@ pub(crate) fn has_had_sleeper() -> bool {
     HAS_HAD_SLEEPER.load(Relaxed)
 }
 
+/// For a forked child, which has none of its parent's background threads.
+pub(super) fn forget_sleepers() {
+    for sleeper in SLEEPERS.iter().filter(|_| has_had_sleeper()) {
+        sleeper.deadline.store(u64::MAX, SeqCst);
+        sleeper.condition.store(ptr::null_mut(), SeqCst);
+    }
+}
+
 /// Signals the threads that are due, and returns whether there were any. One that is just going to
 /// sleep misses the signal, so call this until it returns false.
 pub(crate) fn wake_due() -> bool {

@@ -2,6 +2,7 @@
 
 pub(crate) mod child;
 pub(crate) mod clock;
+pub(crate) mod fork;
 pub(crate) mod interrupt;
 pub(crate) mod logged_time;
 pub(crate) mod machine;

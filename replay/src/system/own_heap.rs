@@ -7,10 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use dlmalloc::Dlmalloc;
 
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
-
 use super::resident::OWN_HEAP_BYTES;
-use super::{locked, machine};
+use super::{fork, locked, machine};
 
 static APART: AtomicBool = AtomicBool::new(false);
 static HEAP: Mutex<Dlmalloc<SharedPages>> = Mutex::new(Dlmalloc::new_with_allocator(SharedPages));
@@ -58,21 +56,17 @@ unsafe impl GlobalAlloc for OwnHeap {
 }
 
 /// Every page is resident from the start and is counted, so a job whose own data grows can still
-/// tell how much the allocator has. Nobody shares them; they are mapped as shared only so that Linux
-/// neither merges them with the allocator's mappings nor counts them as anonymous.
+/// tell how much the allocator has.
 struct SharedPages;
 
-// SAFETY: each region is a new mapping of the size asked for, and stays until it is freed.
+// SAFETY: each region is a new mapping of the size asked for, and stays to the end.
 unsafe impl dlmalloc::Allocator for SharedPages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        let flags = MapFlags::SHARED | MapFlags::POPULATE;
-        // SAFETY: the kernel picks an address that is not in use.
-        let Ok(start) = (unsafe { mmap_anonymous(ptr::null_mut(), size, access, flags) }) else {
+        let Ok(start) = fork::map_own_pages(size) else {
             return (ptr::null_mut(), 0, 0);
         };
         OWN_HEAP_BYTES.fetch_add(size as u64, Ordering::Relaxed);
-        (start.cast(), size, 0)
+        (start, size, 0)
     }
 
     fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
@@ -83,10 +77,8 @@ unsafe impl dlmalloc::Allocator for SharedPages {
         false
     }
 
-    fn free(&self, start: *mut u8, size: usize) -> bool {
-        // SAFETY: the heap gives back only whole regions that hold no block.
-        let unmapped = unsafe { munmap(start.cast(), size) };
-        unmapped.is_ok_and(|()| OWN_HEAP_BYTES.fetch_sub(size as u64, Ordering::Relaxed) > 0)
+    fn free(&self, _: *mut u8, _: usize) -> bool {
+        false
     }
 
     fn can_release_part(&self, _: u32) -> bool {

@@ -18,6 +18,10 @@ const PAGE: usize = 4096;
 /// The size of the heap in which a worker keeps its own data apart from malloc. All is resident.
 pub(super) static OWN_HEAP_BYTES: AtomicU64 = AtomicU64::new(0);
 
+pub(crate) fn own_heap_bytes() -> u64 {
+    OWN_HEAP_BYTES.load(Relaxed)
+}
+
 /// Writes a byte in each page that the bytes `from..to` of a block lie in.
 ///
 /// # Safety
@@ -91,7 +95,7 @@ impl Resident {
     }
 
     /// Counts from the page tables, which is slower the more there are.
-    fn exact() -> Result<Resident, Error> {
+    pub(crate) fn exact() -> Result<Resident, Error> {
         let [total, anonymous] = sizes("/proc/self/smaps_rollup", ["Rss:", "Anonymous:"])?;
         Ok(Resident {
             total: total.saturating_sub(OWN_HEAP_BYTES.load(Relaxed)),
@@ -161,6 +165,16 @@ impl Gauge {
     pub(crate) fn peak(&self) -> Result<u64, Error> {
         let [most] = sizes("/proc/self/status", ["VmHWM:"])?;
         Ok(most.saturating_sub(self.harness_bytes()))
+    }
+}
+
+/// A process's anonymous memory, with each page divided among the processes that have it. It is
+/// counted from the page tables, and is zero once the process has ended.
+pub(crate) fn anonymous_share(pid: u32) -> Result<u64, Error> {
+    let has_ended = || Counter::of(pid).map_or(0, |counter| counter.bytes()) == 0;
+    match sizes(&format!("/proc/{pid}/smaps_rollup"), ["Pss_Anon:"]) {
+        Err(_) if has_ended() => Ok(0),
+        share => Ok(share?[0]),
     }
 }
 

@@ -121,7 +121,7 @@ fn collect(
     addresses: &[Address],
     reach: Reach,
 ) -> Result<Vec<History>, Error> {
-    let mut thread = None;
+    let (source, mut thread) = (&source.alone_at(last)?, None);
     let mut blocks: Vec<_> = (addresses.iter().filter(|address| !address.is_null()))
         .map(|&address| (address, History::new(address.to_string())))
         .collect();

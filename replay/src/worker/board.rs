@@ -3,25 +3,33 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::thread::futex;
 
 use crate::engine::Progress;
+use crate::steps::tree::MAX_RUNNING;
 
 #[derive(Clone, Copy)]
 pub(super) enum Message {
     Reply,
     Request,
+    /// Of a process in a tree, after its turn.
+    Status,
 }
 
 #[repr(C)]
 struct Shared {
     /// The length of the message that follows this structure in the file, by its kind, or 0.
-    lengths: [AtomicU64; 2],
+    lengths: [AtomicU64; 3],
     progress: Progress,
+    /// In a tree: the pid of the latest forked child, and a bell for each process to sleep on.
+    newborn: AtomicI32,
+    bells: [AtomicU32; MAX_RUNNING + 1],
 }
 
 /// An unnamed file in memory, holding a [`Progress`] and one message at a time.
@@ -55,6 +63,27 @@ impl Board {
 
     pub(super) fn progress(&self) -> &Progress {
         &self.shared().progress
+    }
+
+    pub(super) fn newborn(&self) -> &AtomicI32 {
+        &self.shared().newborn
+    }
+
+    pub(super) fn ring(&self, bell: usize) {
+        let bell = &self.shared().bells[bell];
+        bell.store(1, SeqCst);
+        // It fails only for a bad address.
+        let _ = futex::wake(bell, futex::Flags::empty(), 1);
+    }
+
+    /// Waits for a bell for up to `time`, and returns whether it rang. It may return early.
+    pub(super) fn hear(&self, bell: usize, time: Option<Duration>) -> bool {
+        let (bell, time) = (
+            &self.shared().bells[bell],
+            time.and_then(|it| it.try_into().ok()),
+        );
+        let _ = futex::wait(bell, futex::Flags::empty(), 0, time.as_ref());
+        bell.swap(0, SeqCst) != 0
     }
 
     pub(super) fn post(&self, kind: Message, message: &[u8]) -> io::Result<()> {

@@ -51,6 +51,7 @@ pub(crate) fn run_forked<J: Job>(
         tape,
         progress: board.progress(),
         clock: Clock::Real,
+        tree: None,
     };
     let status = supervise::answer(board, || locating_panic(|| job.run(&task)));
     // SAFETY: it ends the process without running the parent's exit handlers.

@@ -5,12 +5,17 @@ use std::os::fd::RawFd;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Worker;
+use super::board::Board;
+use super::tree::{Membership, take_turns};
 use crate::Error;
 use crate::allocator::Backend;
 use crate::engine::{Apart, Clock, Outcome, Progress, Replay, Threads, Watcher};
+use crate::steps::tree::Tree;
 use crate::steps::{Shape, Tape};
 
-/// The first argument of a worker whose own data must stay out of malloc.
+/// The first argument of a worker whose own data must stay out of malloc. In a tree all do
+/// that, as data that forks share cannot be told from the allocator's.
 pub(super) const MALLOC_WORKER: &str = "--worker-on-malloc";
 /// The first argument of any other. There the data of our pools counts as in any program.
 pub(super) const POOL_WORKER: &str = "--worker-on-pools";
@@ -22,7 +27,17 @@ pub(crate) trait Job: Serialize + DeserializeOwned {
     type Seen: Serialize + DeserializeOwned + Default;
 
     fn run(self, task: &Task<'_, '_>) -> Result<Outcome<Self::Seen>, Error>;
+
+    /// Does it on a tree of processes. This runs in the supervisor, which needs a
+    /// [`Conductor`](super::Conductor).
+    fn run_on_tree(&self, _: &Worker, _: &Tape, _: &Tree) -> Result<Outcome<Self::Seen>, Error> {
+        Err(OneProcessOnly(Self::NAME).into())
+    }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` works on one process at a time: give --process a pid, as `replay stats` lists them")]
+struct OneProcessOnly(&'static str);
 
 /// What a worker is sent.
 #[derive(Serialize, Deserialize)]
@@ -31,6 +46,7 @@ pub(super) struct Request {
     pub(super) apart: Apart,
     pub(super) memory_budget: u64,
     pub(super) tape: (RawFd, Shape),
+    pub(super) membership: Option<Membership>,
     pub(super) job_name: String,
     pub(super) job: Vec<u8>,
 }
@@ -44,6 +60,8 @@ pub(crate) struct Task<'a, 'heap> {
     pub(crate) progress: &'static Progress,
     /// The clock of a replay that does not keep the pace.
     pub(crate) clock: Clock,
+    /// Present if the tape is of one process in a tree.
+    pub(super) tree: Option<(&'static Board, Membership)>,
 }
 
 impl Task<'_, '_> {
@@ -55,9 +73,14 @@ impl Task<'_, '_> {
         watcher: &mut impl Watcher,
     ) -> Result<Outcome, Error> {
         let (shape, budget) = (&self.tape.shape, self.memory_budget);
+        let make = || {
+            Replay::supervised(self.backend, budget, shape, self.progress, threads, clock)?
+                .setting_apart(self.apart)
+        };
+        if let Some(tree) = self.tree {
+            return take_turns(self, tree, threads, make, watcher);
+        }
         let mut player = self.tape.play();
-        Replay::supervised(self.backend, budget, shape, self.progress, threads, clock)?
-            .setting_apart(self.apart)?
-            .run(&mut player, watcher)
+        make()?.run(&mut player, watcher)
     }
 }

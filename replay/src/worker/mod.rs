@@ -10,6 +10,7 @@ mod identify;
 mod inside;
 mod job;
 mod supervise;
+mod tree;
 
 use std::fs::File;
 use std::io;
@@ -28,11 +29,13 @@ pub(crate) use self::inside::{JobKind, serve_if_worker};
 pub(crate) use self::job::{Job, Task};
 use self::job::{MALLOC_WORKER, POOL_WORKER, Request};
 pub(crate) use self::supervise::{Limits, over_budget};
+use self::tree::Membership;
+pub(crate) use self::tree::{Conductor, Running};
 use crate::Error;
 use crate::allocator::library::{Known, Preload};
 use crate::allocator::{Allocator, Setup};
 use crate::engine::{Apart, Outcome};
-use crate::steps::Tape;
+use crate::steps::{Shape, Tape};
 use crate::system::child::depend_on;
 use crate::system::wire;
 
@@ -172,25 +175,38 @@ impl Worker {
         }
     }
 
-    /// Does a job in a new process.
+    /// Does a job in a new process, or in one for each process of a tree.
     pub(crate) fn run<J: Job>(&self, tape: &Tape, job: &J) -> Result<Outcome<J::Seen>, Error> {
         let _phase = tracing::info_span!("worker", job = J::NAME, on = %self.allocator).entered();
-        let request = wire::encode(&Request {
-            allocator: self.allocator.name_in_worker().to_owned(),
-            apart: Apart::clone(&self.apart),
-            memory_budget: self.limits.memory,
-            tape: (tape.file().as_raw_fd(), tape.shape),
-            job_name: J::NAME.to_owned(),
-            job: wire::encode(job)?,
-        })?;
-        let (pid, board) = self
-            .start(tape, &request)
-            .map_err(Error::io("starting a worker"))?;
+        if let Some(tree) = &tape.tree {
+            return job.run_on_tree(self, tape, tree);
+        }
+        let request = self.request(tape, tape.shape, job, None)?;
+        let board = Board::new().map_err(Error::io("making shared memory"))?;
+        let pid = self.start(tape, &request, &board);
+        let pid = pid.map_err(Error::io("starting a worker"))?;
         supervise::supervise(pid, &board, self.limits, tape)
     }
 
-    fn start(&self, tape: &Tape, request: &[u8]) -> io::Result<(u32, Board)> {
-        let board = Board::new()?;
+    fn request<J: Job>(
+        &self,
+        tape: &Tape,
+        shape: Shape,
+        job: &J,
+        membership: Option<Membership>,
+    ) -> Result<Vec<u8>, Error> {
+        Ok(wire::encode(&Request {
+            allocator: self.allocator.name_in_worker().to_owned(),
+            apart: Apart::clone(&self.apart),
+            memory_budget: self.limits.memory,
+            tape: (tape.file().as_raw_fd(), shape),
+            membership,
+            job_name: J::NAME.to_owned(),
+            job: wire::encode(job)?,
+        })?)
+    }
+
+    fn start(&self, tape: &Tape, request: &[u8], board: &Board) -> io::Result<u32> {
         board.post(Message::Request, request)?;
         // This path holds even if the binary has been replaced since we started.
         let mut command = Command::new("/proc/self/exe");
@@ -198,7 +214,7 @@ impl Worker {
             .arg0("replay")
             .env_remove("LD_PRELOAD")
             .stdin(board.file.try_clone()?);
-        command.arg(if self.allocator.is_malloc() {
+        command.arg(if self.allocator.is_malloc() || tape.tree.is_some() {
             MALLOC_WORKER
         } else {
             POOL_WORKER
@@ -233,10 +249,7 @@ impl Worker {
         };
         // SAFETY: `depend_on` only makes system calls.
         unsafe { command.pre_exec(depend) };
-        Ok((
-            command.stdout(output()).stderr(output()).spawn()?.id(),
-            board,
-        ))
+        Ok(command.stdout(output()).stderr(output()).spawn()?.id())
     }
 }
 

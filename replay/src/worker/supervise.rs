@@ -1,6 +1,7 @@
 //! Supervision: a replay runs in another process, and its crash, hang or excess of memory becomes
 //! a finding at the event that it had reached.
 
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitStatus;
@@ -75,8 +76,18 @@ pub(super) fn supervise<Seen: DeserializeOwned + Default>(
     limits: Limits,
     tape: &Tape,
 ) -> Result<Outcome<Seen>, Error> {
-    let child = Child::new(pid).map_err(Error::io("watching a worker"))?;
-    let ending = watch(child, board.progress(), limits)?;
+    let mut child = Child::new(pid).map_err(Error::io("watching a worker"))?;
+    let ending = watch(&mut child, board.progress(), limits, Child::wait)?;
+    drop(child);
+    conclude(board, ending, tape)
+}
+
+/// The outcome of a process that is gone, from how it ended or why we ended it.
+pub(super) fn conclude<Seen: DeserializeOwned + Default>(
+    board: &Board,
+    ending: Result<Ending, Box<Finding>>,
+    tape: &Tape,
+) -> Result<Outcome<Seen>, Error> {
     let reply = board.take(Message::Reply);
     let mut outcome = match (
         reply.map_err(Error::io("reading a worker's reply"))?,
@@ -96,25 +107,24 @@ pub(super) fn supervise<Seen: DeserializeOwned + Default>(
     Ok(outcome)
 }
 
-/// Returns how the child ended, or why we ended it.
-fn watch(
-    mut child: Child,
+/// Calls `wait`, which takes at most the time that it is given, until that has a result. Returns
+/// the result, or else why the child must be ended.
+pub(super) fn watch<T>(
+    child: &mut Child,
     progress: &Progress,
     limits: Limits,
-) -> Result<Result<Ending, Box<Finding>>, Error> {
+    mut wait: impl FnMut(&mut Child, Duration) -> io::Result<Option<T>>,
+) -> Result<Result<T, Box<Finding>>, Error> {
     let (mut last_pulse, mut most_resident) = (None, 0);
     let counter = Counter::of(child.pid());
     let mut still = Duration::ZERO;
     loop {
         let start = Instant::now();
-        if let Some(status) = child
-            .wait(TICK)
-            .map_err(Error::io("waiting for a worker"))?
-        {
-            return Ok(Ok(status));
-        }
         if (limits.deadline).is_some_and(|it| it < start || interrupt::is_requested()) {
             return Err(Stopped.into());
+        }
+        if let Some(status) = wait(child, TICK).map_err(Error::io("waiting for a worker"))? {
+            return Ok(Ok(status));
         }
         let resident = counter.as_ref().map_or(0, Counter::bytes);
         let charged = progress.charged(resident);
@@ -166,7 +176,7 @@ fn cause(ending: Ending) -> Result<String, Error> {
     })
 }
 
-fn stopped(fault: Fault, progress: &Progress, cause: &str) -> Box<Finding> {
+pub(super) fn stopped(fault: Fault, progress: &Progress, cause: &str) -> Box<Finding> {
     let at = Moment {
         event: progress.event(),
         ..Moment::default()

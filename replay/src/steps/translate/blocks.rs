@@ -9,7 +9,7 @@ use super::table::Slots;
 use super::{Block, Slot};
 
 /// The start map, and the end map of a pool that truncates.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct BlockMap {
     pub(super) starts: Starts,
     /// Built at the first truncation, so that other pools do not pay for it.

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod calls;
+mod census;
 mod objects;
 mod points;
 mod process;
@@ -18,12 +19,13 @@ mod table;
 mod tests;
 mod touches;
 mod translator;
+pub(super) mod tree;
 
 use heapreplay_format::{Event, LiveState, Reader, Record};
 
-use self::process::Census;
+use self::census::Census;
 pub(crate) use self::process::ProcessChoice;
-pub(crate) use self::process::{Process, Source};
+pub(crate) use self::process::{Process, Source, TreePeak};
 pub(crate) use self::recording::Recording;
 use self::refusal::Refusal;
 pub(crate) use self::refusal::TraceError;
@@ -53,6 +55,7 @@ pub(crate) struct Steps {
 
 impl Steps {
     pub(crate) fn new(source: &Source) -> Result<Steps, Error> {
+        source.refuse_tree()?;
         let lineage = source.lineage();
         let feed = Feed {
             translator: Translator::new(source.memory_budget),
@@ -84,12 +87,14 @@ impl Steps {
         } = self.feed;
         let mut summary = translator.finish();
         (summary.processes, summary.chosen) = (source.processes, source.chosen);
+        summary.tree_peak = source.tree_peak;
         if summary.processes.is_empty() {
             let only = census.processes.into_iter().next().unwrap_or_default();
             summary.processes.push(Process {
                 allocs: summary.calls.allocs,
                 image: 1,
                 end_micros: summary.micros,
+                peak_bytes: (summary.recording.peak_bytes).or(Some(summary.calls.peak_live_bytes)),
                 ..only
             });
         }
@@ -98,24 +103,30 @@ impl Steps {
         Ok(summary)
     }
 
-    /// As [`Steps::finish`], but a replay of nothing must not look like a success.
+    /// As [`Steps::finish`], but it refuses a trace with no blocks.
     pub(crate) fn finish_replay(self) -> Result<Summary, Error> {
         let file = self.feed.source.trace.name().to_owned();
-        let summary = self.finish()?;
-        if summary.has_blocks {
-            return Ok(summary);
+        self.finish()?.refuse_empty(file)
+    }
+}
+
+impl Summary {
+    /// A replay of nothing must not look like a success.
+    pub(super) fn refuse_empty(self, file: String) -> Result<Summary, Error> {
+        if self.has_blocks {
+            return Ok(self);
         }
-        let incomplete = summary.incomplete.iter();
+        let incomplete = self.incomplete.iter();
         let incomplete = incomplete.map(|reason| format!(" It is incomplete: {reason}."));
-        let notes = summary.notes.iter().map(|note| format!(" {note}"));
+        let notes = self.notes.iter().map(|note| format!(" {note}"));
         let remarks = incomplete.chain(notes).collect();
-        Err(Error::from(match &summary.processes[..] {
-            [_] => TraceError::Empty { file, remarks },
-            several => TraceError::EmptyProcess {
-                file,
-                process: several[summary.chosen].choice(),
-                remarks,
-            },
+        if self.is_tree || self.processes.len() == 1 {
+            return Err(TraceError::Empty { file, remarks }.into());
+        }
+        Err(Error::from(TraceError::EmptyProcess {
+            file,
+            process: self.choice(),
+            remarks,
         }))
     }
 }
@@ -179,15 +190,8 @@ impl Feed {
     fn take(&mut self, record: &Record) -> Result<(), Box<Refusal>> {
         let translator = &mut self.translator;
         match &record.event {
-            Event::Note { approximate, text } => {
-                translator.summary.note(*approximate, text.clone());
-                return Ok(());
-            }
-            Event::Incomplete { reason } => {
-                translator
-                    .summary
-                    .incomplete
-                    .get_or_insert_with(|| reason.clone());
+            event @ (Event::Note { .. } | Event::Incomplete { .. }) => {
+                translator.summary.remark(event);
                 return Ok(());
             }
             event @ (Event::PoolSettings { pool, .. } | Event::PoolUnpredictable { pool, .. }) => {

@@ -16,11 +16,13 @@ use super::{ArenaId, ArenaKind, MAX_LISTED_POOLS, Op, PoolId};
 /// What a program's own pool is taken to promise where a call names no alignment.
 const OWN_POOL_ALIGN: u64 = 8;
 
+#[derive(Clone)]
 pub(super) struct ArenaEntry {
     kind: ArenaKind,
     pools: BTreeSet<Address>,
 }
 
+#[derive(Clone)]
 pub(super) struct PoolEntry {
     pub(super) address: Address,
     arena: Option<ArenaId>,

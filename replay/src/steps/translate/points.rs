@@ -14,6 +14,7 @@ use super::{Block, Op, PointId, PoolId, Slot};
 const SPAN_NOTE: &str = "Blocks from allocation points are not logged, so each buffer counts as \
                          live from when it is filled, and live bytes are an upper bound.";
 
+#[derive(Clone)]
 pub(super) struct PointEntry {
     pool: PoolId,
     reserved: Option<Request>,
@@ -22,7 +23,7 @@ pub(super) struct PointEntry {
 }
 
 /// The parts of a pool's spans that have not been freed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Spans {
     /// By end: the part's start, and its span.
     parts: BTreeMap<u64, (u64, Slot)>,

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-use hashbrown::HashMap;
-use heapreplay_format::{Event, Record, Text, Trace};
+use heapreplay_format::{Record, Text, Trace};
 
-use super::{Steps, Summary, TraceError, is_counted};
+use super::census::Census;
+use super::{Recording, Steps, Summary, TraceError, is_counted, tree};
 use crate::Error;
 
-/// The most process images that a trace may have.
-const MAX_PROCESSES: usize = 1 << 22;
+/// Finding the peaks of live bytes is given up once forks have copied so many slots for each event.
+const COPIED_SLOTS_PER_EVENT: u64 = 64;
 
 /// One process image.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +28,13 @@ pub(crate) struct Process {
     pub(crate) ending: Option<Ending>,
     /// The time of its last record.
     pub(crate) end_micros: u64,
+    /// The most that it had, with all that it inherited. See [`TreePeak`].
+    pub(crate) peak_bytes: Option<u64>,
+    /// Its first event, and its last or else the last at which it was forked.
+    pub(super) events: [u64; 2],
+    pub(super) has_ended: bool,
+    /// Whether any process was forked from it.
+    pub(super) has_forked: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,23 +57,50 @@ impl fmt::Display for Ending {
 impl Process {
     /// What to give `--process` to get this image. One without a pid goes by its number.
     pub(crate) fn choice(&self) -> ProcessChoice {
-        ProcessChoice {
-            pid: self.pid.unwrap_or(self.number.into()),
+        ProcessChoice::Pid {
+            pid: self.pid_or_number(),
             image: Some(self.image),
         }
     }
+
+    pub(crate) fn pid_or_number(&self) -> u64 {
+        self.pid.unwrap_or(self.number.into())
+    }
 }
 
-/// A pid, and which of its images if it had several: `4100` or `4100:2`.
+/// The most that all the processes of a trace had at once, with what they shared counted once.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TreePeak {
+    /// What their heaps really had resident.
+    Resident(u64),
+    /// Their live bytes, where the trace shows no resident memory.
+    Live(u64),
+}
+
+impl TreePeak {
+    pub(crate) fn bytes(self) -> u64 {
+        let (TreePeak::Resident(bytes) | TreePeak::Live(bytes)) = self;
+        bytes
+    }
+}
+
+/// What `--process` takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ProcessChoice {
-    pub(crate) pid: u64,
-    pub(crate) image: Option<u32>,
+pub(crate) enum ProcessChoice {
+    /// The whole tree.
+    All,
+    /// A pid, and which of its images if it had several: `4100` or `4100:2`.
+    Pid { pid: u64, image: Option<u32> },
 }
 
 impl ProcessChoice {
     fn matches(self, process: &Process) -> bool {
-        process.choice().pid == self.pid && self.image.is_none_or(|image| image == process.image)
+        match self {
+            ProcessChoice::All => true,
+            ProcessChoice::Pid { pid, image } => {
+                process.pid_or_number() == pid && image.is_none_or(|it| it == process.image)
+            }
+        }
     }
 }
 
@@ -74,93 +108,28 @@ impl FromStr for ProcessChoice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<ProcessChoice, String> {
+        if text.trim().eq_ignore_ascii_case("all") {
+            return Ok(ProcessChoice::All);
+        }
         let parsed = match text.trim().split_once(':') {
             Some((pid, image)) => pid.parse().ok().zip(image.parse().ok().map(Some)),
             None => text.trim().parse().ok().zip(Some(None)),
         };
-        let (pid, image) = parsed.ok_or("give a pid, or PID:N for its Nth image")?;
-        Ok(ProcessChoice { pid, image })
+        let (pid, image) = parsed.ok_or("give a pid, PID:N for its Nth image, or all")?;
+        Ok(ProcessChoice::Pid { pid, image })
     }
 }
 
 impl fmt::Display for ProcessChoice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.image {
-            Some(image) => write!(f, "{}:{image}", self.pid),
-            None => write!(f, "{}", self.pid),
-        }
-    }
-}
-
-/// Lists the processes whose records it is shown.
-#[derive(Default)]
-pub(super) struct Census {
-    pub(super) processes: Vec<Process>,
-    indexes: HashMap<u32, usize>,
-    images: HashMap<u64, u32>,
-    latest: usize,
-}
-
-impl Census {
-    pub(super) fn count(&mut self, record: &Record) {
-        if !is_counted(&record.event) {
-            return;
-        }
-        let index = self.index_of(record.process);
-        self.processes[index].end_micros = record.micros;
-        match &record.event {
-            Event::Alloc { address, .. } | Event::Reserve { address, .. } => {
-                self.processes[index].allocs += u64::from(!address.is_null());
-            }
-            Event::Realloc { old, address, .. } => {
-                self.processes[index].allocs += u64::from(old.is_null() && !address.is_null());
-            }
-            Event::ProcessStart {
+        match self {
+            ProcessChoice::All => write!(f, "all"),
+            ProcessChoice::Pid { pid, image: None } => write!(f, "{pid}"),
+            ProcessChoice::Pid {
                 pid,
-                parent,
-                forked,
-                command,
-            } => {
-                // A parent that is listed earlier keeps the family free of cycles.
-                let parent = parent.and_then(|number| self.indexes.get(&number).copied());
-                let process = &mut self.processes[index];
-                if process.pid.is_none() {
-                    let image = self.images.entry(*pid).or_default();
-                    *image += 1;
-                    (process.pid, process.image) = ((*pid != 0).then_some(*pid), *image);
-                    process.parent = parent.filter(|&parent| parent < index);
-                    process.forked = *forked && process.parent.is_some();
-                    process.command = command.clone();
-                }
-            }
-            Event::ProcessEnd {
-                status,
-                signal,
-                exec,
-            } => {
-                let ending = signal.map(Ending::Signal).or(status.map(Ending::Exit));
-                self.processes[index].ending = ending.or(exec.then_some(Ending::Exec));
-            }
-            _ => {}
+                image: Some(image),
+            } => write!(f, "{pid}:{image}"),
         }
-    }
-
-    fn index_of(&mut self, number: u32) -> usize {
-        if self
-            .processes
-            .get(self.latest)
-            .is_none_or(|process| process.number != number)
-        {
-            self.latest = *self.indexes.entry(number).or_insert_with(|| {
-                self.processes.push(Process {
-                    number,
-                    image: 1,
-                    ..Process::default()
-                });
-                self.processes.len() - 1
-            });
-        }
-        self.latest
     }
 }
 
@@ -170,7 +139,12 @@ pub(crate) struct Source {
     pub(crate) trace: Trace,
     /// Empty if the trace is known to have one process, which saves a pass over it.
     pub(super) processes: Vec<Process>,
+    /// In a tree, the busiest process.
     pub(super) chosen: usize,
+    is_tree: bool,
+    /// The resident memory of all the processes together.
+    pub(super) tree_recording: Recording,
+    pub(super) tree_peak: Option<TreePeak>,
     /// The most live bytes that translation accepts.
     pub(crate) memory_budget: u64,
     /// This event and all later ones are discarded as not reached.
@@ -178,19 +152,27 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    /// Takes the process that allocates most, among those that `choice` allows.
+    /// Takes the process that allocates most, among those that `choice` allows, or else them all.
     pub(crate) fn new(trace: Trace, choice: Option<ProcessChoice>) -> Result<Source, Error> {
         let mut source = Source {
             trace,
             processes: Vec::new(),
             chosen: 0,
+            is_tree: false,
+            tree_recording: Recording::default(),
+            tree_peak: None,
             memory_budget: u64::MAX,
             stop_at: u64::MAX,
         };
-        if choice.is_none() && !source.trace.may_have_several_processes() {
+        let is_all = choice == Some(ProcessChoice::All);
+        if (choice.is_none() || is_all) && !source.trace.may_have_several_processes() {
             return Ok(source);
         }
-        source.processes = list(&source.trace)?;
+        (source.processes, source.tree_recording) = Census::take(&source.trace)?;
+        if source.processes.len() > 1 {
+            source.is_tree = is_all;
+            source.tree_peak = source.tree_recording.peak_bytes.map(TreePeak::Resident);
+        }
         let allowed = |process: &Process| choice.is_none_or(|choice| choice.matches(process));
         let candidates = source
             .processes
@@ -202,13 +184,69 @@ impl Source {
             choice,
         ) {
             (Some((index, _)), _) => source.chosen = index,
-            (None, Some(process)) => {
+            (None, Some(process @ ProcessChoice::Pid { .. })) => {
                 let file = source.trace.name().to_owned();
                 return Err(TraceError::NoSuchProcess { file, process }.into());
             }
-            (None, None) => {}
+            (None, _) => {}
         }
         Ok(source)
+    }
+
+    /// Whether all of several processes are replayed.
+    pub(crate) fn is_tree(&self) -> bool {
+        self.is_tree
+    }
+
+    /// The same, but with a tree's busiest process in place of the tree.
+    pub(crate) fn alone(&self) -> Source {
+        Source {
+            is_tree: false,
+            ..self.clone()
+        }
+    }
+
+    /// The same, but with the process that made this event in place of a tree.
+    pub(crate) fn alone_at(&self, event: u64) -> Result<Source, Error> {
+        let (mut source, mut before) = (self.alone(), event.saturating_sub(1) as usize);
+        let mut reader = self.trace.reader()?;
+        while self.is_tree
+            && let records @ [_, ..] = reader.next_batch()?
+        {
+            let mut counted = records.iter().filter(|record| is_counted(&record.event));
+            if let Some(record) = counted.clone().nth(before) {
+                let owner = self
+                    .processes
+                    .iter()
+                    .position(|it| it.number == record.process);
+                source.chosen = owner.unwrap_or(self.chosen);
+                break;
+            }
+            before -= counted.by_ref().count();
+        }
+        Ok(source)
+    }
+
+    /// For work that can follow only one process.
+    pub(crate) fn refuse_tree(&self) -> Result<(), Error> {
+        let file = self.trace.name().to_owned();
+        match self.is_tree {
+            true => Err(TraceError::Tree { file }.into()),
+            false => Ok(()),
+        }
+    }
+
+    /// Where several processes have no logged peaks, spends a pass on those of their live bytes.
+    pub(crate) fn with_peaks(mut self) -> Source {
+        if self.processes.len() > 1 && self.tree_peak.is_none() && !self.is_tree {
+            let events = self.processes.iter().map(|it| it.events[1]).max();
+            let slots_left = events.unwrap_or(0).saturating_mul(COPIED_SLOTS_PER_EVENT) as usize;
+            // A fault in another process is no reason to refuse the chosen one.
+            if let Ok((all, _)) = tree::translate(&self, &mut tree::Thrifty { slots_left }) {
+                (self.processes, self.tree_peak) = (all.processes, all.tree_peak);
+            }
+        }
+        self
     }
 
     /// The counts of the events before this one, which is where a replay failed.
@@ -218,15 +256,18 @@ impl Source {
             stop_at: event,
             ..self.clone()
         };
-        Steps::new(&reached)?.finish()
+        match self.is_tree {
+            true => Ok(tree::translate(&reached, &mut ())?.0),
+            false => Steps::new(&reached)?.finish(),
+        }
     }
 
-    /// Whether a record belongs to the chosen process.
+    /// Whether a record belongs to the chosen process, or to the chosen tree.
     #[inline]
     pub(crate) fn includes(&self, record: &Record) -> bool {
         self.processes
             .get(self.chosen)
-            .is_none_or(|process| process.number == record.process)
+            .is_none_or(|process| process.number == record.process || self.is_tree)
     }
 
     /// The chosen process, then the parent whose heap it inherited, and so on.
@@ -240,17 +281,4 @@ impl Source {
         let family = std::iter::successors(self.processes.get(self.chosen), forked_from);
         family.map(|process| process.number).collect()
     }
-}
-
-fn list(trace: &Trace) -> Result<Vec<Process>, Error> {
-    let mut census = Census::default();
-    let mut reader = trace.reader()?;
-    while let records @ [_, ..] = reader.next_batch()? {
-        records.iter().for_each(|record| census.count(record));
-        if census.processes.len() > MAX_PROCESSES {
-            let (file, limit) = (trace.name().to_owned(), MAX_PROCESSES);
-            return Err(TraceError::TooManyProcesses { file, limit }.into());
-        }
-    }
-    Ok(census.processes)
 }

@@ -84,6 +84,30 @@ impl Recording {
         }
     }
 
+    /// Adds one process to a tree, apart from its memory.
+    pub(super) fn add(&mut self, mut own: Recording, is_busiest: bool, counts_time: bool) {
+        own.cpu_micros = own.cpu_micros.filter(|_| counts_time);
+        if is_busiest {
+            std::mem::swap(self, &mut own);
+        }
+        self.lacks_history |= own.lacks_history;
+        self.usable_size_calls = self.usable_size_calls.saturating_add(own.usable_size_calls);
+        let times = [self.cpu_micros, own.cpu_micros].into_iter().flatten();
+        self.cpu_micros = times.reduce(u64::saturating_add);
+    }
+
+    /// Counts bytes that were resident for a time, and that no sample shows.
+    pub(super) fn add_to_mean(&mut self, bytes: u64, micros: u64) {
+        let more = u128::from(bytes) * u128::from(micros);
+        self.byte_micros = self.byte_micros.saturating_add(more);
+    }
+
+    /// Replaces all that it says of resident memory.
+    pub(super) fn take_memory_of(&mut self, other: &Recording) {
+        (self.peak_bytes, self.resident) = (other.peak_bytes, other.resident.clone());
+        (self.latest, self.byte_micros) = (other.latest, other.byte_micros);
+    }
+
     /// The mean of the heap's resident bytes between the process's first and last logged times.
     pub(crate) fn mean_bytes(&self, [start, end]: [u64; 2]) -> Option<u64> {
         let span = end.checked_sub(start).filter(|&span| span > 0)?;

@@ -48,6 +48,11 @@ pub(crate) enum TraceError {
         file: String,
         process: ProcessChoice,
     },
+    #[error(
+        "{file} has several processes, and this works on one at a time: give --process a pid, as \
+         `replay stats` lists them"
+    )]
+    Tree { file: String },
     #[error("{file}: more than {limit} processes, which is the limit")]
     TooManyProcesses { file: String, limit: usize },
 }

@@ -57,6 +57,7 @@ impl Cell {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Starts {
     /// Their number is a power of two.
     cells: Vec<Cell>,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use heapreplay_format::{Address, Text};
+use heapreplay_format::{Address, Event, Text};
 use serde::Serialize;
 
-use super::{Moment, Process, Recording};
+use super::{Moment, Process, ProcessChoice, Recording, TreePeak};
 
 /// How many unknown events are kept to be shown.
 const UNKNOWN_SHOWN: usize = 11;
@@ -126,14 +126,81 @@ pub(crate) struct Summary {
     pub(crate) approximate: bool,
     pub(crate) notes: Vec<Text>,
     pub(crate) processes: Vec<Process>,
-    /// The index in `processes` of the one that was translated.
+    /// The index in `processes` of the one that was translated, or of a tree's busiest.
     pub(crate) chosen: usize,
+    /// Whether the figures are of all the processes together.
+    pub(crate) is_tree: bool,
+    pub(super) has_threaded_member: bool,
+    /// Known only where there are several processes. Their own peaks are of the same kind.
+    pub(crate) tree_peak: Option<TreePeak>,
     /// Whether any block was made, even one that was inherited.
     pub(crate) has_blocks: bool,
     pub(super) own_discards: [u64; DISCARD_NAMES.len()],
 }
 
 impl Summary {
+    /// What to give `--process` to get these figures.
+    pub(crate) fn choice(&self) -> ProcessChoice {
+        match self.is_tree {
+            true => ProcessChoice::All,
+            false => self.processes[self.chosen].choice(),
+        }
+    }
+
+    /// Whether some process has several threads.
+    pub(crate) fn has_threads(&self) -> bool {
+        self.calls.threads > 1 && (!self.is_tree || self.has_threaded_member)
+    }
+
+    /// Whether the steps begin by making up a heap that the process got from its parent.
+    pub(crate) fn rebuilds_inherited_heap(&self) -> bool {
+        !self.is_tree && self.processes[self.chosen].forked
+    }
+
+    /// Where one process was taken out of several: its peak, and that of them all.
+    pub(crate) fn share_of_tree(&self) -> Option<(u64, TreePeak)> {
+        let tree = self.tree_peak.filter(|it| !self.is_tree && it.bytes() > 0);
+        self.processes[self.chosen].peak_bytes.zip(tree)
+    }
+
+    /// Takes a record that has no event number.
+    pub(super) fn remark(&mut self, event: &Event) {
+        match event {
+            Event::Note { approximate, text } => self.note(*approximate, text.clone()),
+            Event::Incomplete { reason } => {
+                self.incomplete.get_or_insert_with(|| reason.clone());
+            }
+            _ => {}
+        }
+    }
+
+    /// Adds the counts of one process to a tree's. Neither summary is [closed](Summary::close).
+    /// The tree takes its circumstances from the busiest process.
+    pub(super) fn add(&mut self, own: Summary, is_busiest: bool, counts_time: bool) {
+        macro_rules! add {
+            ($part:ident: $($count:ident),*) => { $(self.$part.$count += own.$part.$count;)* };
+        }
+        add!(calls: allocs, frees, reallocs, truncations, unmatched_frees, unmatched_reallocs);
+        add!(calls: null_frees, failed, reused_live, threads);
+        add!(leftovers: arenas, pools, allocation_points, blocks_destroyed_with_pool);
+        add!(events: unknown);
+        for (sum, count) in self.own_discards.iter_mut().zip(own.own_discards) {
+            *sum += count;
+        }
+        for (reason, count) in own.discards {
+            self.discard_imported(&reason.as_str().into(), count);
+        }
+        self.unknown.extend(own.unknown);
+        self.unknown.sort_by_key(|(at, _)| at.event);
+        self.unknown.truncate(UNKNOWN_SHOWN);
+        for note in own.notes {
+            self.note(own.approximate, note);
+        }
+        self.has_threaded_member |= own.calls.threads > 1;
+        self.has_blocks |= own.has_blocks;
+        self.recording.add(own.recording, is_busiest, counts_time);
+    }
+
     #[inline]
     pub(super) fn discard(&mut self, reason: Discard) {
         self.own_discards[reason as usize] += 1;
@@ -155,11 +222,11 @@ impl Summary {
         }
     }
 
-    /// Counts a record that an importer discarded.
-    pub(super) fn discard_imported(&mut self, reason: &Text) {
+    /// Counts records that an importer discarded.
+    pub(super) fn discard_imported(&mut self, reason: &Text, records: u64) {
         let known = str::from_utf8(reason.as_bytes()).ok();
         if let Some(count) = known.and_then(|reason| self.discards.get_mut(reason)) {
-            *count += 1;
+            *count += records;
             return;
         }
         let room = self.discards.len() < MAX_REMARKS && !reason.as_bytes().is_empty();
@@ -168,7 +235,7 @@ impl Summary {
         } else {
             "other".to_owned()
         };
-        *self.discards.entry(name).or_default() += 1;
+        *self.discards.entry(name).or_default() += records;
     }
 
     pub(super) fn count_unknown(&mut self, at: Moment, code: u64) {

@@ -11,6 +11,7 @@ use super::refusal::Refusal;
 const MAX_OBJECTS: usize = 1 << 20;
 
 /// Values under dense numbers, which are used again newest first.
+#[derive(Clone)]
 pub(super) struct Slots<T> {
     values: Vec<T>,
     vacant: Vec<u32>,
@@ -63,6 +64,7 @@ impl<T> IndexMut<u32> for Slots<T> {
 }
 
 /// The arenas, the pools or the allocation points that exist, by logged address.
+#[derive(Clone)]
 pub(super) struct Table<T> {
     noun: &'static str,
     ids: HashMap<Address, u32>,

@@ -7,6 +7,7 @@ use super::summary::Discard;
 use super::translator::{Translated, Translator};
 use super::{Block, Op, Slot};
 
+#[derive(Clone)]
 pub(super) struct Touches {
     /// New blocks of the malloc heap are sparse from this size up.
     pub(super) least_size: u64,

@@ -23,6 +23,7 @@ const BYTES_PER_BLOCK: u64 = 100;
 
 pub(super) type Translated = Result<(), Box<Refusal>>;
 
+#[derive(Clone)]
 pub(super) struct Translator {
     pub(super) at: Moment,
     pub(super) steps: Vec<Step>,
@@ -140,7 +141,7 @@ impl Translator {
     #[inline(never)]
     fn translate_remark(&mut self, record: &Record) -> Translated {
         match &record.event {
-            Event::Discarded { reason } => self.summary.discard_imported(reason),
+            Event::Discarded { reason } => self.summary.discard_imported(reason, 1),
             Event::Unknown { code, .. } => self.summary.count_unknown(self.at, *code),
             Event::ProcessStart { .. } | Event::ProcessEnd { .. } => {
                 self.summary.discard(Discard::ProcessBoundary);
@@ -357,9 +358,27 @@ impl Translator {
         Ok(())
     }
 
-    pub(super) fn finish(mut self) -> Summary {
+    /// The translator of a child that is forked now. It has the same blocks in the same slots, and
+    /// no threads or counts yet.
+    pub(super) fn fork(&self) -> Translator {
+        let mut child = self.clone();
+        (child.threads, child.logged_thread) = (HashMap::new(), None);
+        child.summary = Summary::default();
+        child.summary.recording.has_touches = self.summary.recording.has_touches;
+        (child.summary).reach(self.live_bytes, self.touches.untouched_bytes, self.at.event);
+        child
+    }
+
+    pub(super) fn finish(self) -> Summary {
+        let total = self.at.event;
+        let mut summary = self.finish_open();
+        summary.close(total);
+        summary
+    }
+
+    /// The summary, with its event counts not yet settled.
+    pub(super) fn finish_open(mut self) -> Summary {
         let summary = &mut self.summary;
-        summary.close(self.at.event);
         summary.micros = self.at.micros;
         summary.calls.end_live_bytes = self.live_bytes;
         summary.calls.end_live_blocks = self.blocks.len() as u64;

@@ -1,0 +1,144 @@
+//! The list of a trace's processes, in which like ones share a row.
+
+use std::cmp::Reverse;
+
+use hashbrown::HashMap;
+
+use super::figures::{ROWS_SHOWN, short_command};
+use super::terminal::Table;
+use crate::steps::{Process, Summary, TreePeak};
+use crate::system::units::{Bytes, Count, counted, percent};
+
+/// The processes with the highest peaks and the chosen one, or nothing if the trace has only one.
+pub(super) fn table(summary: &Summary) -> Option<String> {
+    let processes = &summary.processes;
+    if processes.len() < 2 {
+        return None;
+    }
+    let peak = match summary.tree_peak {
+        Some(TreePeak::Live(_)) => ">peak live",
+        _ => ">peak heap",
+    };
+    let mut table = Table::new(&["", "process", "parent", ">allocs", peak, "end", "command"]);
+    let groups = groups(summary);
+    for group in groups.iter().take(ROWS_SHOWN) {
+        let members = || group.iter().map(|&index| &processes[index]);
+        let first = &processes[group[0]];
+        let name = match group.len() - 1 {
+            0 => first.choice().to_string(),
+            others => format!("{} and {} more", first.choice(), Count(others as u64)),
+        };
+        let parent = |it: &Process| {
+            it.parent
+                .map(|parent| processes[parent].choice().to_string())
+        };
+        let ending = |it: &Process| it.ending.map(|ending| ending.to_string());
+        table.row(&[
+            &if is_starred(summary, group[0]) {
+                "*"
+            } else {
+                ""
+            },
+            &name,
+            &common(members().map(parent)),
+            &range(members().map(|it| it.allocs), |it| Count(it).to_string()),
+            &range(members().filter_map(|it| it.peak_bytes), |it| {
+                Bytes(it).to_string()
+            }),
+            &common(members().map(ending)),
+            &command(members()),
+        ]);
+    }
+    let mut title = title(summary);
+    if groups.len().min(ROWS_SHOWN) < processes.len() {
+        title += " `stats --json` lists each.";
+    }
+    Some(format!("{title}\n{}", table.render()))
+}
+
+fn title(summary: &Summary) -> String {
+    let count = counted(summary.processes.len() as u64, "process");
+    if summary.is_tree {
+        return format!("The figures are for all {count}, with what they share counted once.");
+    }
+    let share = summary.share_of_tree().map(|(own, tree)| {
+        let (share, tree) = (percent(own, tree.bytes()), Bytes(tree.bytes()));
+        format!(", whose peak is {share} of the tree's {tree}")
+    });
+    let share = share.unwrap_or_default();
+    format!("The figures are for * of {count}{share}.\n--process picks another, or all.")
+}
+
+fn is_starred(summary: &Summary, index: usize) -> bool {
+    index == summary.chosen && !summary.is_tree
+}
+
+/// The indexes of the processes of each row, largest first. Processes are alike if they run the
+/// same program, were started in the same way by the same program, and have peaks of a like size.
+fn groups(summary: &Summary) -> Vec<Vec<usize>> {
+    let processes = &summary.processes;
+    let size = |index: usize| (processes[index].peak_bytes, processes[index].allocs);
+    let mut order: Vec<usize> = (0..processes.len()).collect();
+    order.sort_by_key(|&index| (!is_starred(summary, index), Reverse(size(index))));
+    let (mut groups, mut latest) = (Vec::<Vec<usize>>::new(), HashMap::new());
+    for index in order {
+        let process = &processes[index];
+        let parent = process.parent.map(|parent| program(&processes[parent]));
+        let kind = (
+            program(process),
+            parent,
+            process.forked,
+            is_starred(summary, index),
+        );
+        // A peak that is not known is most likely that of a very short life.
+        let is_like = |group: &usize| {
+            let largest = processes[groups[*group][0]].peak_bytes.unwrap_or(0);
+            largest <= SMALL_BYTES.max(process.peak_bytes.unwrap_or(0).saturating_mul(2))
+        };
+        match latest.get(&kind).copied().filter(is_like) {
+            Some(group) => groups[group].push(index),
+            None => {
+                latest.insert(kind, groups.len());
+                groups.push(vec![index]);
+            }
+        }
+    }
+    groups
+}
+
+/// All peaks up to this are of a like size.
+const SMALL_BYTES: u64 = 1 << 20;
+
+/// The first word of its command.
+fn program(process: &Process) -> &[u8] {
+    let mut words = process.command.as_bytes().split(|&byte| byte == b' ');
+    words.next().unwrap_or_default()
+}
+
+/// The first one's command, or only the program if their arguments differ.
+fn command<'a>(mut members: impl Iterator<Item = &'a Process>) -> String {
+    let Some(first) = members.next() else {
+        return String::new();
+    };
+    if members.all(|other| other.command == first.command) {
+        return short_command(first);
+    }
+    let shown = short_command(first);
+    format!("{} …", shown.split(' ').next().unwrap_or_default())
+}
+
+/// The value that they all have, or else `various`.
+fn common(mut values: impl Iterator<Item = Option<String>>) -> String {
+    let first = values.next().flatten();
+    match values.all(|other| other == first) {
+        true => first.unwrap_or_default(),
+        false => "various".to_owned(),
+    }
+}
+
+fn range(values: impl Iterator<Item = u64> + Clone, show: fn(u64) -> String) -> String {
+    match (values.clone().min().map(show), values.max().map(show)) {
+        (Some(least), Some(most)) if least != most => format!("{least} to {most}"),
+        (_, most) => most.unwrap_or("-".to_owned()),
+    }
+}

@@ -1,0 +1,174 @@
+//! Writes a [`Tape`]: the steps of one process, or of each process of a tree.
+
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::FileExt;
+
+use hashbrown::HashMap;
+use heapreplay_format::Spool;
+
+use super::codec::Coder;
+use super::tape::{CHUNK_BYTES, CHUNK_STEPS, Header};
+use super::translate::tree::Sink;
+use super::tree::{Cue, Member, Tree};
+use super::{Op, Shape, Step, Summary, Tape};
+use crate::Error;
+use crate::system::wire;
+
+const WRITING: &str = "writing the steps to a temporary file (TMPDIR chooses the folder)";
+
+/// The steps of one process, while they are being written.
+#[derive(Default)]
+pub(super) struct Track {
+    shape: Shape,
+    running_threads: usize,
+    coder: Coder,
+    chunk: Vec<u8>,
+    /// Where its last chunk's header starts, and where that chunk ends.
+    last_chunk: Option<(u64, u64)>,
+}
+
+pub(super) struct Writer {
+    file: BufWriter<Spool>,
+    length: u64,
+    /// The gaps that are not zero, each after the place of its header. They are filled in last.
+    gaps: Vec<(u64, u64)>,
+}
+
+impl Writer {
+    pub(super) fn new() -> Result<Writer, Error> {
+        let file = Spool::new().map_err(Error::io(WRITING))?;
+        Ok(Writer {
+            file: BufWriter::with_capacity(CHUNK_BYTES, file),
+            length: 0,
+            gaps: Vec::new(),
+        })
+    }
+
+    pub(super) fn write(&mut self, track: &mut Track, steps: &[Step]) -> Result<(), Error> {
+        for step in steps {
+            let shape = &mut track.shape;
+            match &step.op {
+                Op::Annotation(_) => continue,
+                Op::ThreadStart => {
+                    shape.threads += 1;
+                    track.running_threads += 1;
+                    shape.most_threads_at_once =
+                        shape.most_threads_at_once.max(track.running_threads);
+                }
+                Op::ThreadEnd => track.running_threads = track.running_threads.saturating_sub(1),
+                op => {
+                    if let Some(block) = op.born() {
+                        shape.slots = shape.slots.max(block.slot as usize + 1);
+                        shape.first_allocating_thread.get_or_insert(step.at.thread);
+                    }
+                }
+            }
+            (track.coder.encode(step, &mut track.chunk)).map_err(wire::Garbled)?;
+            let first = if shape.steps == 0 {
+                step.at.event
+            } else {
+                shape.events[0]
+            };
+            shape.events = [first, step.at.event];
+            shape.steps += 1;
+            if shape.steps.is_multiple_of(CHUNK_STEPS as u64) {
+                self.end_chunk(track).map_err(Error::io(WRITING))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the rest of a track, and the empty chunk that ends it.
+    pub(super) fn end(&mut self, mut track: Track) -> Result<Shape, Error> {
+        let ended = self.end_chunk(&mut track);
+        (ended.and_then(|()| self.end_chunk(&mut track))).map_err(Error::io(WRITING))?;
+        Ok(track.shape)
+    }
+
+    fn end_chunk(&mut self, track: &mut Track) -> io::Result<()> {
+        let (start, length) = (self.length, track.chunk.len() as u64);
+        match track.last_chunk {
+            None => track.shape.start = start,
+            Some((header, end)) if end < start => self.gaps.push((header, start - end)),
+            Some(_) => {}
+        }
+        let header: Header = [length, 0].map(u64::to_ne_bytes);
+        self.file.write_all(header.as_flattened())?;
+        self.file.write_all(&track.chunk)?;
+        self.length += size_of::<Header>() as u64 + length;
+        track.last_chunk = Some((start, self.length));
+        track.chunk.clear();
+        track.coder = Coder::default();
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self, shape: Shape, tree: Option<Tree>) -> Result<Tape, Error> {
+        let file = self.file.flush().and_then(|()| self.file.get_ref().file());
+        let file = file.map_err(Error::io(WRITING))?;
+        for (header, gap) in self.gaps {
+            let place = header + size_of::<u64>() as u64;
+            (file.write_all_at(&gap.to_ne_bytes(), place)).map_err(Error::io(WRITING))?;
+        }
+        Ok(Tape { file, shape, tree })
+    }
+}
+
+pub(super) struct TreeWriter {
+    writer: Writer,
+    /// Of the processes that are running.
+    tracks: HashMap<usize, Track>,
+    /// Of all that have started. They start in the order of their indexes.
+    shapes: Vec<Shape>,
+}
+
+impl TreeWriter {
+    pub(super) fn new() -> Result<TreeWriter, Error> {
+        Ok(TreeWriter {
+            writer: Writer::new()?,
+            tracks: HashMap::new(),
+            shapes: Vec::new(),
+        })
+    }
+
+    pub(super) fn finish(self, summary: &Summary, cues: Vec<Cue>) -> Result<Tape, Error> {
+        let shapes = &self.shapes;
+        let most = |of: fn(&Shape) -> usize| shapes.iter().map(of).max().unwrap_or(0);
+        let whole = Shape {
+            steps: shapes.iter().map(|shape| shape.steps).sum(),
+            slots: most(|shape| shape.slots),
+            threads: most(|shape| shape.threads as usize) as u64,
+            most_threads_at_once: most(|shape| shape.most_threads_at_once),
+            events: [1, summary.events.total],
+            ..shapes.first().copied().unwrap_or_default()
+        };
+        let members = summary.processes.iter().zip(shapes);
+        let members = members.map(|(process, &shape)| Member {
+            name: process.choice(),
+            // They all keep one clock.
+            shape: Shape {
+                lifetime: summary.lifetime,
+                ..shape
+            },
+        });
+        let members = members.collect();
+        (self.writer).finish(whole.with_figures_of(summary), Some(Tree { members, cues }))
+    }
+}
+
+impl Sink for TreeWriter {
+    fn start(&mut self, process: usize, slots: usize) -> Result<(), Error> {
+        self.shapes.push(Shape::default());
+        self.tracks.entry(process).or_default().shape.slots = slots;
+        Ok(())
+    }
+
+    fn write(&mut self, process: usize, steps: &[Step]) -> Result<(), Error> {
+        (self.writer).write(self.tracks.entry(process).or_default(), steps)
+    }
+
+    fn end(&mut self, process: usize, summary: &Summary) -> Result<(), Error> {
+        let track = self.tracks.remove(&process).unwrap_or_default();
+        self.shapes[process] = self.writer.end(track)?.with_figures_of(summary);
+        Ok(())
+    }
+}

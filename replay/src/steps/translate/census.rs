@@ -1,0 +1,126 @@
+//! The first pass over a trace, which lists its processes.
+
+use hashbrown::HashMap;
+use heapreplay_format::{Event, Record, Trace};
+
+use super::process::Ending;
+use super::tree::Shares;
+use super::{Process, Recording, TraceError, is_counted};
+use crate::Error;
+
+/// The most process images that a trace may have.
+const MAX_PROCESSES: usize = 1 << 22;
+
+/// Lists the processes whose records it is shown.
+#[derive(Default)]
+pub(super) struct Census {
+    pub(super) processes: Vec<Process>,
+    indexes: HashMap<u32, usize>,
+    images: HashMap<u64, u32>,
+    latest: usize,
+    events: u64,
+    shares: Shares,
+}
+
+impl Census {
+    /// The processes of a trace, and a recording of their resident memory together.
+    pub(super) fn take(trace: &Trace) -> Result<(Vec<Process>, Recording), Error> {
+        let mut census = Census::default();
+        let mut reader = trace.reader()?;
+        while let records @ [_, ..] = reader.next_batch()? {
+            records.iter().for_each(|record| census.count(record));
+            if census.processes.len() > MAX_PROCESSES {
+                let (file, limit) = (trace.name().to_owned(), MAX_PROCESSES);
+                return Err(TraceError::TooManyProcesses { file, limit }.into());
+            }
+        }
+        let mut recording = census.shares.finish();
+        // The samples may miss a peak, but the tree had at least what any one process had.
+        let peaks = census.processes.iter().map(|process| process.peak_bytes);
+        recording.peak_bytes = peaks.fold(recording.peak_bytes, Option::max);
+        Ok((census.processes, recording))
+    }
+
+    pub(super) fn count(&mut self, record: &Record) {
+        if !is_counted(&record.event) {
+            return;
+        }
+        self.events += 1;
+        let index = self.index_of(record.process);
+        self.processes[index].events[1] = self.events;
+        self.processes[index].end_micros = record.micros;
+        match &record.event {
+            Event::Alloc { address, .. } | Event::Reserve { address, .. } => {
+                self.processes[index].allocs += u64::from(!address.is_null());
+            }
+            Event::Realloc { old, address, .. } => {
+                self.processes[index].allocs += u64::from(old.is_null() && !address.is_null());
+            }
+            Event::ProcessStart {
+                pid,
+                parent,
+                forked,
+                command,
+            } => {
+                // A parent that is listed earlier keeps the family free of cycles.
+                let parent = parent.and_then(|number| self.indexes.get(&number).copied());
+                let process = &mut self.processes[index];
+                if process.pid.is_none() {
+                    let image = self.images.entry(*pid).or_default();
+                    *image += 1;
+                    (process.pid, process.image) = ((*pid != 0).then_some(*pid), *image);
+                    process.parent = parent.filter(|&parent| parent < index);
+                    process.forked = *forked && process.parent.is_some();
+                    process.command = command.clone();
+                    self.shares.start(index, record.micros);
+                    if let Some(parent) = process.parent.filter(|_| process.forked) {
+                        let parent = &mut self.processes[parent];
+                        (parent.events[1], parent.has_forked) = (self.events, true);
+                    }
+                }
+            }
+            Event::ProcessEnd {
+                status,
+                signal,
+                exec,
+            } => {
+                let ending = signal.map(Ending::Signal).or(status.map(Ending::Exit));
+                self.processes[index].ending = ending.or(exec.then_some(Ending::Exec));
+                self.processes[index].has_ended = true;
+                self.shares.set(index, record.micros, 0);
+            }
+            Event::Resident {
+                heap, heap_share, ..
+            } => {
+                self.reach(index, *heap);
+                self.shares.set(index, record.micros, *heap_share);
+            }
+            Event::Usage { peak_heap, .. } => self.reach(index, *peak_heap),
+            _ => {}
+        }
+    }
+
+    fn reach(&mut self, index: usize, bytes: u64) {
+        let peak = &mut self.processes[index].peak_bytes;
+        *peak = Some(bytes).filter(|&bytes| bytes > 0).max(*peak);
+    }
+
+    fn index_of(&mut self, number: u32) -> usize {
+        if self
+            .processes
+            .get(self.latest)
+            .is_none_or(|process| process.number != number)
+        {
+            self.latest = *self.indexes.entry(number).or_insert_with(|| {
+                self.processes.push(Process {
+                    number,
+                    image: 1,
+                    events: [self.events; 2],
+                    ..Process::default()
+                });
+                self.processes.len() - 1
+            });
+        }
+        self.latest
+    }
+}

@@ -1,0 +1,106 @@
+//! What a tree of processes really had resident: the sum of their logged shares, over time.
+
+use hashbrown::HashMap;
+use heapreplay_format::Event;
+
+use crate::steps::Recording;
+
+/// The processes are sampled one after another, so at a fork or an exit their sum can count a page
+/// twice. A sum is believed only as far as it holds for this long.
+const SETTLING_MICROS: u64 = 5000;
+
+#[derive(Default)]
+pub(in crate::steps::translate) struct Shares {
+    /// The latest share of each process, by its index.
+    latest: Vec<u64>,
+    sum: u128,
+    changed_at: u64,
+    /// The time up to which the recording has its samples, and the least sum since.
+    unsettled: Option<(u64, u128)>,
+    /// When each process started that has had no sample yet, by its index.
+    unsampled: HashMap<usize, u64>,
+    recording: Recording,
+}
+
+impl Shares {
+    pub(in crate::steps::translate) fn start(&mut self, index: usize, micros: u64) {
+        self.unsampled.insert(index, micros);
+    }
+
+    /// A process has this share from now on.
+    pub(in crate::steps::translate) fn set(&mut self, index: usize, micros: u64, bytes: u64) {
+        // Among many processes a first sample can come late, so for the mean it counts from the start.
+        if let Some(start) = self.unsampled.remove(&index) {
+            self.recording
+                .add_to_mean(bytes, micros.saturating_sub(start));
+        }
+        if self.latest.len() <= index {
+            self.latest.resize(index + 1, 0);
+        }
+        let before = std::mem::replace(&mut self.latest[index], bytes);
+        if before == bytes {
+            return;
+        }
+        let micros = micros.max(self.changed_at);
+        self.settle(micros);
+        self.sum = self.sum - u128::from(before) + u128::from(bytes);
+        self.changed_at = micros;
+        let (since, least) = self.unsettled.unwrap_or((micros, self.sum));
+        self.unsettled = Some((since, least.min(self.sum)));
+    }
+
+    /// A recording with nothing but the samples.
+    pub(in crate::steps::translate) fn finish(mut self) -> Recording {
+        self.settle(u64::MAX);
+        self.recording
+    }
+
+    fn settle(&mut self, now: u64) {
+        let has_held = |since: u64| now - since >= SETTLING_MICROS;
+        if let Some((since, least)) = self.unsettled.take_if(|it| has_held(it.0)) {
+            self.sample(since, least);
+            if has_held(self.changed_at) {
+                self.sample(self.changed_at, self.sum);
+            }
+        }
+    }
+
+    fn sample(&mut self, micros: u64, bytes: u128) {
+        let heap = bytes.try_into().unwrap_or(u64::MAX);
+        let event = Event::Resident {
+            heap,
+            other: 0,
+            heap_share: heap,
+            other_share: 0,
+        };
+        self.recording.note(&event, micros);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_that_lasts_only_while_the_processes_are_sampled_is_no_peak() {
+        let mut shares = Shares::default();
+        shares.set(0, 0, 100);
+        // The child is sampled before its parent is again.
+        shares.set(1, 50_000, 50);
+        shares.set(0, 51_000, 50);
+        shares.set(1, 100_000, 70);
+        shares.set(1, 200_000, 0);
+        shares.set(0, 201_000, 100);
+        assert_eq!(shares.finish().peak_bytes, Some(120));
+    }
+
+    #[test]
+    fn a_child_that_is_sampled_late_does_not_lower_the_mean() {
+        let mut shares = Shares::default();
+        shares.set(0, 0, 100);
+        shares.start(1, 50_000);
+        shares.set(0, 50_000, 50);
+        shares.set(1, 80_000, 50);
+        assert_eq!(shares.finish().mean_bytes([0, 100_000]), Some(100));
+    }
+}

@@ -1,0 +1,210 @@
+//! `--process all`: a tree of processes replayed with its forks, and the list of processes.
+
+use serde_json::{Value, json};
+
+use crate::measure::{MIB, WATCHED, alloc, free, results, scratch_with};
+use crate::support::Scratch;
+
+/// The lines, as those of a process from a time on.
+fn of(process: u64, time: u64, lines: &str) -> String {
+    let line = |line| format!("time={time} process={process} {line}\n");
+    lines.lines().map(line).collect()
+}
+
+fn start(process: u64, how: &str) -> String {
+    format!("process-start pid={} {how} command=server\n", 100 + process)
+}
+
+fn fork(parent: u64, child: u64) -> String {
+    start(child, &format!("parent={parent} forked=true"))
+}
+
+const END: &str = "process-end status=0\n";
+
+/// 32 MiB that three children share for the first half, in which each has 8 MiB of its own.
+fn prefork() -> String {
+    let mut trace = of(0, 0, &(start(0, "") + &alloc(0, 0, 32 * MIB)));
+    for child in 1..=3 {
+        trace += &of(child, 0, &(fork(0, child) + &alloc(0, 1, 8 * MIB)));
+    }
+    trace.extend((1..=3).map(|child| of(child, 50, END)));
+    trace + &of(0, 100, END)
+}
+
+fn run(scratch: &Scratch, allocator: &str, flags: &[&str], status: i32) -> Value {
+    let flags = [&["--process", "all"], flags].concat();
+    results(scratch, &[allocator], &flags, status).remove(0)
+}
+
+/// The peak, the mean and the final RSS, in MiB.
+fn memory(result: &Value) -> [u64; 3] {
+    ["peak_rss_bytes", "mean_rss_bytes", "final_rss_bytes"]
+        .map(|key| (result[key].as_u64().unwrap() + MIB / 2) / MIB)
+}
+
+#[test]
+fn what_forks_share_counts_once() {
+    let scratch = scratch_with(&prefork());
+    for allocator in ["system", "mvff"] {
+        let result = run(&scratch, allocator, &[], 0);
+        assert_eq!(memory(&result), [56, 44, 32], "{allocator}");
+        let keys = ["process", "allocs", "peak_live_bytes", "end_live_bytes"];
+        let expected = [json!("all"), json!(4), json!(56 * MIB), json!(56 * MIB)];
+        assert_eq!(keys.map(|key| result[key].clone()), expected);
+    }
+}
+
+#[test]
+fn a_block_stays_until_its_last_holder_lets_go_and_a_child_may_outlive_its_parent() {
+    let trace = of(0, 0, &(start(0, "") + &alloc(0, 0, 32 * MIB)))
+        + &of(1, 0, &fork(0, 1))
+        + &of(0, 0, &(free(0, 0) + &alloc(0, 0, 16 * MIB)))
+        + &of(0, 25, END)
+        + &of(2, 50, &(fork(1, 2) + &free(0, 0)))
+        + &of(1, 50, &free(0, 0))
+        + &of(2, 100, END);
+    let result = run(&scratch_with(&trace), "system", &[], 0);
+    assert_eq!(memory(&result), [48, 20, 0]);
+    assert_eq!(result["peak_live_bytes"], 48 * MIB);
+}
+
+#[test]
+fn an_exec_starts_afresh_and_a_trace_with_no_clock_is_averaged_over_events() {
+    let idle = (alloc(0, 9, 8) + &free(0, 9)).repeat(1000);
+    let trace = of(0, 0, &(start(0, "") + &alloc(0, 0, 32 * MIB) + &idle))
+        + &of(0, 0, "process-end exec=true")
+        + &of(
+            1,
+            0,
+            &(start(0, "parent=0") + &alloc(0, 0, 8 * MIB) + &idle),
+        );
+    let result = run(&scratch_with(&trace), "system", &[], 0);
+    assert_eq!(memory(&result), [32, 20, 8]);
+}
+
+#[test]
+fn parents_and_children_have_real_threads() {
+    let work = |block| {
+        (0..3)
+            .map(|thread| alloc(thread, block + thread, 4 * MIB))
+            .collect()
+    };
+    let [first, second]: [String; 2] = [0, 10].map(work);
+    let trace = of(0, 0, &(start(0, "") + &first))
+        + &of(1, 1, &(fork(0, 1) + &second + &free(2, 1)))
+        + &of(0, 2, &second);
+    let scratch = scratch_with(&trace);
+    let result = run(&scratch, &format!("{WATCHED}:CALL_LOG=calls"), &[], 0);
+    assert_eq!(
+        (memory(&result)[0], &result["mode"]),
+        (36, &json!("threads"))
+    );
+    let log = std::fs::read_to_string(scratch.path("calls")).unwrap();
+    let large = log
+        .lines()
+        .filter(|it| it.ends_with(&format!(" {}", 4 * MIB)));
+    let callers = large.map(|line| line.split(' ').take(2).collect::<Vec<_>>());
+    // Two runs, of two processes with three threads each.
+    assert_eq!(callers.collect::<std::collections::BTreeSet<_>>().len(), 12);
+}
+
+#[test]
+fn a_fault_in_a_child_is_a_finding_and_leaves_no_process_behind() {
+    for (size, kind) in [(7001, "crash"), (7002, "hang")] {
+        let trace = prefork() + &of(4, 100, &(fork(0, 4) + &alloc(0, 5, size)));
+        let scratch = scratch_with(&trace);
+        let allocator = format!("{WATCHED}:CALL_LOG=calls");
+        let finding = &run(&scratch, &allocator, &["--timeout", "2"], 1)["finding"];
+        assert_eq!(
+            (&finding["kind"], &finding["event"]),
+            (&json!(kind), &json!(14))
+        );
+        assert!(
+            finding["message"]
+                .as_str()
+                .unwrap()
+                .ends_with("in process 104:1")
+        );
+        let log = std::fs::read_to_string(scratch.path("calls")).unwrap();
+        for pid in log.lines().filter_map(|line| line.split(' ').next()) {
+            assert!(!std::path::Path::new("/proc").join(pid).exists());
+        }
+    }
+}
+
+#[test]
+fn the_budget_is_for_all_the_processes_together() {
+    let scratch = scratch_with(&prefork());
+    let args = ["t.txt", "--process", "all", "--memory-budget", "48M"];
+    let said = scratch.replay(&args).expect(2).stderr;
+    assert!(
+        said.contains("the processes hold 56.0 MiB together"),
+        "{said}"
+    );
+    let spawned = |process| of(process, 0, &(start(process, "") + &alloc(0, 0, MIB)));
+    let scratch = scratch_with(&(0..4).map(spawned).collect::<String>());
+    let heavy = format!("{WATCHED}:BALLAST=16");
+    let result = run(&scratch, &heavy, &["--memory-budget", "48M"], 1);
+    assert_eq!(result["finding"]["kind"], "memory_budget");
+}
+
+#[test]
+fn one_process_is_given_with_its_share_and_like_ones_are_listed_together() {
+    let trace = prefork() + &of(4, 100, &(start(4, "") + &alloc(0, 0, 8)));
+    let scratch = scratch_with(&trace);
+    let stats = ["stats", "t.txt", "--process", "100"];
+    let said = scratch.replay(&stats).expect(0).stdout;
+    assert!(
+        said.contains("whose peak is 57% of the tree's 56.0 MiB"),
+        "{said}"
+    );
+    let row = said.lines().find(|line| line.contains("101:1 and 2 more"));
+    assert!(row.is_some_and(|row| row.contains("40.0 MiB")), "{said}");
+    let object = scratch
+        .replay(&[&stats[..], &["--json"]].concat())
+        .expect(0)
+        .json();
+    assert_eq!(object["share_of_tree"], 32.0 / 56.0);
+    assert_eq!(object["processes"][1]["peak_bytes"], 40 * MIB);
+    let said = scratch.replay(&["t.txt", "-a", "system"]).expect(0).stdout;
+    assert!(
+        said.contains("`--process all` replays them together"),
+        "{said}"
+    );
+}
+
+#[test]
+fn the_self_check_is_against_the_sum_of_the_recorded_shares() {
+    let resident =
+        |heap, share| format!("resident heap={} heap_share={}\n", heap * MIB, share * MIB);
+    let opening = start(0, "") + "allocator name=system\n" + &alloc(0, 0, 32 * MIB);
+    let trace = of(0, 0, &(opening + &resident(32, 32)))
+        + &of(
+            1,
+            1,
+            &(fork(0, 1) + &alloc(0, 1, 8 * MIB) + &resident(40, 24)),
+        )
+        + &of(0, 1, &resident(32, 16))
+        + &of(0, 2, END);
+    let args = ["t.txt", "-a", "system", "--process", "all", "--json"];
+    let check = &scratch_with(&trace).replay(&args).expect(0).json()["self_check"];
+    assert_eq!(check["recorded_peak_bytes"], 40 * MIB);
+    assert!(check["error"].as_f64().unwrap() < 0.02, "{check}");
+}
+
+#[test]
+fn commands_that_follow_one_process_refuse_a_tree() {
+    let scratch = scratch_with(&prefork());
+    let commands: [&[&str]; 3] = [
+        &["export", "--to", "csv", "-o", "-"],
+        &["shrink", "-a", "mvff", "-o", "small.txt"],
+        &["run", "--check-placement"],
+    ];
+    for command in commands {
+        let ran = scratch.replay(&[command, &["t.txt", "--process", "all"]].concat());
+        assert!(
+            ran.expect(2).stderr.contains("one at a time"),
+            "{command:?}"
+        );
+    }
+}
