@@ -26,4 +26,5 @@ mod sites;
 mod stacks;
 mod support;
 mod trees;
+mod tune;
 mod verify;

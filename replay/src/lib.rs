@@ -46,6 +46,8 @@ mod scenario;
 mod sites;
 mod steps;
 mod system;
+#[cfg(feature = "cli")]
+mod tune;
 mod verify;
 mod worker;
 
@@ -58,3 +60,7 @@ pub use gate::{Gate, Report};
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/regression-testing.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/tuning.md")]
+struct TuningGuide;

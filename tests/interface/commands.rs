@@ -132,6 +132,7 @@ fn json_keeps_its_keys() {
         "run app.evlog -a system",
         "run app.evlog -a ./lib.so:FAULT=overlap --verify",
         "compare app.evlog -a system -a ./lib.so:FAULT=crash --runs 1",
+        "tune app.evlog -a ./lib.so:FAULT=crash",
         "check app.evlog pools.evlog --bless",
         "check app.evlog -a slab --baseline recorded",
         "check app.evlog -a ./lib.so:FAULT=overlap",

@@ -12,6 +12,7 @@ mod pools;
 mod record;
 mod scale;
 mod table;
+mod tune;
 mod workload;
 
 use clap::{Parser, ValueEnum};
@@ -50,6 +51,8 @@ enum Section {
     Answers,
     /// Time and memory at one and ten times the usual size
     Axes,
+    /// `tune` against settings picked by hand, and `--apart` against a changed program
+    Tune,
     /// mvff against glibc, and slab against mimalloc
     Pools,
     /// Long traces, many live blocks and many threads
@@ -76,6 +79,7 @@ fn main() {
             Section::Record => record::run(&lab),
             Section::Answers => answers::run(&lab),
             Section::Axes => axes::run(&lab),
+            Section::Tune => tune::run(&lab),
             Section::Pools => pools::run(&lab),
             Section::Gate => gate::run(&lab),
             Section::Scale => scale::run(&lab, args.events),

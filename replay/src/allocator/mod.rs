@@ -2,19 +2,16 @@
 
 mod backend;
 mod choice;
-#[allow(dead_code, reason = "the commands do not use all of it yet")]
 mod control;
 mod global;
-#[allow(dead_code, reason = "the commands do not use all of it yet")]
 mod identity;
 pub(crate) mod library;
 mod malloc;
 mod null;
 mod optional;
-#[allow(dead_code, reason = "the commands do not use all of it yet")]
 mod settings;
-#[allow(dead_code, reason = "the commands do not use all of it yet")]
 mod setup;
+mod variants;
 
 use std::fmt;
 use std::str::FromStr;
@@ -53,28 +50,58 @@ pub(crate) enum AllocatorKind {
     },
 }
 
-impl FromStr for Allocator {
-    type Err = String;
+/// Why a text names no allocator.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BadAllocator {
+    #[error(
+        "not one of recorded, {}, null, {}, or the path of a malloc library",
+        CLASSES.join(", "),
+        LIBRARIES.join(", ")
+    )]
+    Unknown,
+    #[error("`{name}` takes no settings; name a class, as in mvff:{settings}")]
+    HasNoSettings { name: String, settings: String },
+    #[error(transparent)]
+    Class(#[from] heapreplay_pools::ParseError),
+    #[error(
+        "{library} does not read `{variable}`; its settings are environment variables, as in \
+         {library}:{example}. To pass any variable, give the library's path"
+    )]
+    Unread {
+        library: String,
+        variable: String,
+        example: String,
+    },
+    #[error("give the library's path as the allocator, not LD_PRELOAD")]
+    Preload,
+    #[error(
+        "a malloc library's settings are environment variables, as in \
+         jemalloc:MALLOC_CONF=narenas:1,dirty_decay_ms:0"
+    )]
+    NoVariable,
+}
 
-    fn from_str(text: &str) -> Result<Allocator, String> {
+impl FromStr for Allocator {
+    type Err = BadAllocator;
+
+    fn from_str(text: &str) -> Result<Allocator, BadAllocator> {
         let text = text.trim();
         let (name, settings) = text.split_once(':').unwrap_or((text, ""));
         let library = |library: &str| {
             let library = library.to_owned();
             let settings = environment(settings)?;
             refuse_unread(&library, &settings)?;
-            Ok::<_, String>(AllocatorKind::Library { library, settings })
+            Ok::<_, BadAllocator>(AllocatorKind::Library { library, settings })
         };
         let kind = match name.trim().to_ascii_lowercase().as_str() {
             "recorded" | "null" if !settings.trim().is_empty() => {
-                return Err(format!(
-                    "`{name}` takes no settings; name a class, as in mvff:{settings}"
-                ));
+                let (name, settings) = (name.to_owned(), settings.to_owned());
+                return Err(BadAllocator::HasNoSettings { name, settings });
             }
             "recorded" => AllocatorKind::Pools(ClassChoice::Recorded),
             "null" => AllocatorKind::Null,
             known if CLASSES.contains(&known) => {
-                let class = text.parse().map_err(|bad| format!("{bad}"))?;
+                let class = text.parse()?;
                 AllocatorKind::Pools(ClassChoice::Swap {
                     class,
                     settings: settings.to_owned(),
@@ -82,13 +109,7 @@ impl FromStr for Allocator {
             }
             known if LIBRARIES.contains(&known) => library(known)?,
             _ if name.contains('/') || name.contains(".so") => library(name)?,
-            _ => {
-                let (classes, libraries) = (CLASSES.join(", "), LIBRARIES.join(", "));
-                return Err(format!(
-                    "not one of recorded, {classes}, null, {libraries}, or the path of a malloc \
-                     library"
-                ));
-            }
+            _ => return Err(BadAllocator::Unknown),
         };
         Ok(Allocator {
             name: text.to_owned(),
@@ -99,7 +120,7 @@ impl FromStr for Allocator {
 }
 
 /// Refuses a variable that does not even begin as the library's do. Lesser slips draw a warning.
-fn refuse_unread(library: &str, variables: &[(String, String)]) -> Result<(), String> {
+fn refuse_unread(library: &str, variables: &[(String, String)]) -> Result<(), BadAllocator> {
     let Some(family) = Family::named(library) else {
         return Ok(());
     };
@@ -110,15 +131,15 @@ fn refuse_unread(library: &str, variables: &[(String, String)]) -> Result<(), St
     let example = family
         .respell(unread)
         .unwrap_or_else(|| family.example().to_owned());
-    Err(format!(
-        "{library} does not read `{}`; its settings are environment variables, as in \
-         {library}:{example}. To pass any variable, give the library's path",
-        unread.0
-    ))
+    Err(BadAllocator::Unread {
+        library: library.to_owned(),
+        variable: unread.0.clone(),
+        example,
+    })
 }
 
 /// Reads `A=x,B=y`. A comma that no `NAME=` follows is part of a value, as `MALLOC_CONF` needs.
-fn environment(settings: &str) -> Result<Vec<(String, String)>, String> {
+fn environment(settings: &str) -> Result<Vec<(String, String)>, BadAllocator> {
     let is_name = |name: &str| {
         !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
@@ -135,18 +156,10 @@ fn environment(settings: &str) -> Result<Vec<(String, String)>, String> {
             assignment.filter(|(name, _)| is_name(name)),
             variables.last_mut(),
         ) {
-            (Some(("LD_PRELOAD", _)), _) => {
-                return Err("give the library's path as the allocator, not LD_PRELOAD".to_owned());
-            }
+            (Some(("LD_PRELOAD", _)), _) => return Err(BadAllocator::Preload),
             (Some((name, value)), _) => variables.push((name.to_owned(), value.to_owned())),
             (None, Some((_, value))) => value.extend([",", piece]),
-            (None, None) => {
-                return Err(
-                    "a malloc library's settings are environment variables, as in \
-                            jemalloc:MALLOC_CONF=narenas:1,dirty_decay_ms:0"
-                        .to_owned(),
-                );
-            }
+            (None, None) => return Err(BadAllocator::NoVariable),
         }
     }
     Ok(variables)
@@ -170,7 +183,7 @@ mod tests {
             "system:MALLOC_ARENA_MAX=1,top_pad=0",
             "mimalloc:MALLOC_CONF=narenas:1",
         ] {
-            let refusal = ignored.parse::<Allocator>().unwrap_err();
+            let refusal = ignored.parse::<Allocator>().unwrap_err().to_string();
             assert!(refusal.contains("does not read"), "{refusal}");
         }
         for read in ["JEMALLOC:MALLOC_CONF=narenas:1", "./libmine.so:narenas=1"] {

@@ -202,7 +202,7 @@ impl Allocator {
         }
     }
 
-    fn variables(&self) -> &[Variable] {
+    pub(super) fn variables(&self) -> &[Variable] {
         match &self.kind {
             AllocatorKind::Library { settings, .. } => settings,
             _ => &[],
@@ -226,24 +226,6 @@ impl Allocator {
             .map(|(name, value)| (name.to_uppercase(), value));
         let settings = family.replayable(&Vec::from_iter(symbol.chain(variables)));
         Some(Allocator::of_library(family.name(), settings))
-    }
-
-    /// The same library with these settings alone.
-    pub(crate) fn with(
-        &self,
-        identity: Identity,
-        settings: &[(&super::Setting, &str)],
-    ) -> Allocator {
-        let library = self.library().unwrap_or(identity.family.name());
-        Allocator::of_library(library, identity.family.variables(settings))
-    }
-
-    /// The same allocator, which the user's own variables do not reach.
-    pub(crate) fn isolated(&self) -> Allocator {
-        Allocator {
-            is_isolated: true,
-            ..self.clone()
-        }
     }
 
     pub(super) fn of_library(library: &str, settings: Vec<Variable>) -> Allocator {

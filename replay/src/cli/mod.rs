@@ -22,6 +22,7 @@ mod shrink;
 mod sites;
 mod stats;
 mod terminal;
+mod tune;
 mod usage;
 
 use std::path::Path;
@@ -40,6 +41,7 @@ Examples:
   replay record -o app.evlog -- ./app    record a program
   replay app.evlog                       replay it on our pools
   replay compare app.evlog               see which installed allocator suits it
+  replay tune app.evlog                  find the settings to deploy
 
 Exit status: 0 done, 1 a finding, 2 could not do it.";
 
@@ -60,6 +62,8 @@ enum Command {
     Record(record::Args),
     Run(run::Args),
     Compare(compare::Args),
+    Tune(tune::Args),
+    Trial(tune::TrialArgs),
     Check(check::Args),
     Shrink(shrink::Args),
     Stats(stats::Args),
@@ -125,6 +129,8 @@ fn execute(command: Command) -> Result<Status, Error> {
         Command::Record(args) => record::execute(&args),
         Command::Run(args) => run::execute(&args),
         Command::Compare(args) => compare::execute(&args),
+        Command::Tune(args) => tune::execute(&args),
+        Command::Trial(args) => tune::trial(&args),
         Command::Check(args) => check::execute(&args),
         Command::Shrink(args) => shrink::execute(&args),
         Command::Stats(args) => stats::execute(&args),

@@ -24,4 +24,8 @@ pub(super) enum Misuse {
     TooManyAllocators(usize),
     #[error("`null` places no blocks, so there is nothing to report of it")]
     ReportOnControl,
+    #[error(
+        "no variable gives a program other pools, so `-- COMMAND` is for malloc libraries only"
+    )]
+    LiveOnPools,
 }

@@ -33,11 +33,7 @@ impl Comparison {
         request: Request<'_>,
         begin: &(dyn Fn(&str) + Sync),
     ) -> Result<Comparison, Error> {
-        let Translation {
-            source,
-            summary,
-            tape,
-        } = translation;
+        let Translation { summary, tape, .. } = translation;
         let run =
             |workers, timing| measure(Rounds::new(tape, workers, request.method)?, timing, begin);
         let mut measured = run(request.workers, request.timing)?;
@@ -48,32 +44,47 @@ impl Comparison {
             let is_same = |recorded: &Worker| recorded.setup.is_same_as(&it.worker.setup);
             it.is_as_recorded = recorded.iter().any(is_same) && it.worker.apart.stacks.is_empty();
         }
-        let asked_for = measured.iter().find(|it| it.is_as_recorded);
-        let needs_run = asked_for.is_none()
+        let needs_run = !measured.iter().any(|it| it.is_as_recorded)
             && request.always_checks_itself
             && summary.recording.peak_bytes.is_some();
         let extra = match needs_run {
             true => run(recorded.as_slice(), Timing::None)?,
             false => Vec::new(),
         };
-        let self_check = asked_for
-            .or(extra.first())
-            .and_then(|it| SelfCheck::new(summary, it));
+        let must_check = request.always_checks_itself;
+        Ok(Comparison::of(
+            translation,
+            measured,
+            extra.first(),
+            must_check,
+        ))
+    }
+
+    /// Of runs that have been made. `extra` has the recorded allocator's, if they are not among them.
+    /// With `must_check`, the lack of a self-check is explained.
+    pub(crate) fn of(
+        Translation {
+            source, summary, ..
+        }: &Translation,
+        measured: Vec<Measured>,
+        extra: Option<&Measured>,
+        must_check: bool,
+    ) -> Comparison {
+        let recorded = measured.iter().find(|it| it.is_as_recorded).or(extra);
+        let self_check = recorded.and_then(|it| SelfCheck::new(summary, it));
         let mut doubts = Doubts::new(source, summary, &measured);
         match &self_check {
             Some(check) => doubts.warnings.extend(check.warning.clone()),
-            None if request.always_checks_itself => {
-                doubts.explain_no_self_check(summary, recorded.is_some())
-            }
+            None if must_check => doubts.explain_no_self_check(summary, recorded.is_some()),
             None => {}
         }
-        Ok(Comparison {
+        Comparison {
             source: source.clone(),
             summary: summary.clone(),
             measured,
             self_check,
             doubts,
-        })
+        }
     }
 }
 

@@ -21,17 +21,17 @@ pub(crate) use self::ranges::RangeVerdict;
 pub(crate) use self::ranking::{Place, Ranking};
 pub(crate) use self::rounds::{Figure, Measured, Method, Purpose, Rounds};
 pub(crate) use self::samples::Samples;
-pub(crate) use self::self_check::SelfCheck;
+pub(crate) use self::self_check::{SelfCheck, recorded_worker};
 pub(crate) use self::verdict::Verdict;
 use crate::Error;
 
 /// Fewer timed runs than this cannot tell a difference from noise.
-const FEWEST_RUNS: usize = 5;
+pub(crate) const FEWEST_RUNS: usize = 5;
 const MOST_RUNS: usize = 41;
 /// More runs are made for half as long as the first ones took, and for at least this long.
 const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 /// Memory varies from run to run only on threads, and then this many runs are made for it.
-const THREADED_MEMORY_RUNS: usize = 3;
+pub(crate) const THREADED_MEMORY_RUNS: usize = 3;
 
 /// How many timed runs to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -181,7 +181,6 @@ impl<'a> Rounds<'a> {
     }
 
     /// Has `make` make each run. It is given the runner that would have made it.
-    #[allow(dead_code)]
     pub(crate) fn through(
         self,
         make: impl Fn(&Runner<'a>, &Worker, Run) -> Result<Outcome<Reading>, Error> + Sync + 'a,

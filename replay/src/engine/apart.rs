@@ -19,7 +19,7 @@ const CLASS: &str = "mvff";
 pub(crate) struct Apart {
     /// Each has one pool.
     pub(crate) functions: Vec<String>,
-    /// The stacks that pass through one of them, each with that function's index.
+    /// The stacks that pass through one of them, in order, each with that function's index.
     pub(crate) stacks: Vec<(u32, usize)>,
 }
 

@@ -63,6 +63,17 @@ impl<'a> Functions<'a> {
         }
     }
 
+    /// The fraction of all calls that make the blocks which are set apart.
+    pub(crate) fn share_of_calls(&self, apart: &Apart) -> f64 {
+        let (mut own, mut all) = (0, 0);
+        for (stack, totals) in self.tally.by_stack() {
+            let is_apart = apart.stacks.binary_search_by_key(&stack, |it| it.0).is_ok();
+            own += if is_apart { totals.calls } else { 0 };
+            all += totals.calls;
+        }
+        own as f64 / all.max(1) as f64
+    }
+
     fn frames(&self, stack: u32) -> Vec<&Frame> {
         self.names.frames(self.tally.stacks().places(stack))
     }

@@ -47,6 +47,13 @@ pub(crate) fn page_faults() -> u64 {
     (usage.ru_minflt + usage.ru_majflt) as u64
 }
 
+/// The processor time of all the children that this process has reaped, and of those that they did.
+pub(crate) fn cpu_of_children() -> Duration {
+    let usage = usage(libc::RUSAGE_CHILDREN);
+    let micros = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
+    Duration::from_micros(micros(usage.ru_utime) + micros(usage.ru_stime))
+}
+
 fn usage(whose: libc::c_int) -> libc::rusage {
     // SAFETY: the structure is all integers.
     let mut usage = unsafe { std::mem::zeroed() };

@@ -28,7 +28,7 @@ use self::identify::Identify;
 pub(crate) use self::inside::{JobKind, serve_if_worker};
 pub(crate) use self::job::{Job, Task};
 use self::job::{MALLOC_WORKER, POOL_WORKER, Request};
-pub(crate) use self::supervise::{Limits, over_budget};
+pub(crate) use self::supervise::{Limits, Stopped, over_budget};
 use self::tree::Membership;
 pub(crate) use self::tree::{Conductor, Running};
 use crate::Error;
@@ -150,7 +150,6 @@ impl Worker {
     }
 
     /// A worker on the same library or pool class, which `allocator` gives other settings.
-    #[allow(dead_code)]
     pub(crate) fn with_settings(&self, allocator: Allocator) -> Worker {
         Worker {
             setup: Setup::new(&allocator, self.setup.identity(), self.library.as_deref()),

@@ -31,7 +31,8 @@ const MMAP_THRESHOLD: Setting = heap(
     "blocks of this size get mappings of their own",
 )
 .alias("MALLOC_MMAP_THRESHOLD_")
-.useful(&["16384", "131072", "1048576", "33554432"]);
+.useful(&["131072", "8192", "32768", "1048576", "33554432"])
+.major();
 const TCACHE_MAX: Setting = heap(
     "glibc.malloc.tcache_max",
     Bytes(0, 1032),
@@ -48,7 +49,7 @@ const TCACHE_COUNT: Setting = heap(
 #[rustfmt::skip]
 const SETTINGS: &[Setting] = &[
     heap("glibc.malloc.arena_max", Count(1, ANY), "the most arenas that threads share")
-        .alias("MALLOC_ARENA_MAX").useful(&["1", "2", "4"]),
+        .alias("MALLOC_ARENA_MAX").useful(&["1", "2", "4"]).major().for_threads(),
     heap("glibc.malloc.arena_test", Count(1, ANY), "how many arenas exist before the cores limit them")
         .alias("MALLOC_ARENA_TEST"),
     Setting { form: Bytes(0, 32 << 20), ..MMAP_THRESHOLD }.until(2, 35, 0),
@@ -56,7 +57,7 @@ const SETTINGS: &[Setting] = &[
     heap("glibc.malloc.mmap_max", Count(0, i32::MAX as i64), "the most blocks with mappings of their own")
         .alias("MALLOC_MMAP_MAX_").useful(&["0"]),
     heap("glibc.malloc.trim_threshold", Bytes(-1, ANY), "free bytes at the heap's top that are kept")
-        .alias("MALLOC_TRIM_THRESHOLD_").useful(&["0", "131072", "268435456"]),
+        .alias("MALLOC_TRIM_THRESHOLD_").useful(&["0", "4194304", "268435456"]),
     heap("glibc.malloc.top_pad", BYTES, "extra bytes taken whenever the heap grows")
         .alias("MALLOC_TOP_PAD_").useful(&["0", "16777216"]),
     TCACHE_MAX.since(2, 26, 0).until(2, 42, 0),

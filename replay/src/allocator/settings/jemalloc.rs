@@ -36,17 +36,17 @@ const fn profiler(name: &'static str, form: Form) -> Setting {
 #[rustfmt::skip]
 const SETTINGS: &[Setting] = &[
     // Arenas.
-    heap("narenas", Count(1, 4094), "how many arenas threads share").useful(&["1", "2", "4"]),
+    heap("narenas", Count(1, 4094), "how many arenas threads share").useful(&["1", "2", "4"]).major().for_threads(),
     heap("narenas_ratio", Real, "arenas for each core").since(5, 3, 0),
     heap("percpu_arena", Word(&["disabled", "percpu", "phycpu"]), "gives each core an arena")
-        .since(5, 0, 0).useful(&["percpu"]),
+        .since(5, 0, 0).useful(&["percpu"]).for_threads(),
     heap("oversize_threshold", BYTES, "blocks of this size are returned as soon as they are freed")
-        .since(5, 2, 0).useful(&["0", "1048576"]),
+        .since(5, 2, 0).useful(&["1048576", "0"]),
     heap("bin_shards", Text, "splits the locks of small sizes").since(5, 2, 0),
     heap("slab_sizes", Text, "pages in a slab of each size").since(5, 2, 0),
     heap("lg_extent_max_active_fit", Count(0, 64), "how much larger a free range may be to be split")
         .since(5, 1, 0).useful(&["2", "16"]),
-    heap("cache_oblivious", Flag, "pads each large block by a page").since(5, 3, 0).useful(&["false"]),
+    heap("cache_oblivious", Flag, "whether each large block is padded by a page").since(5, 3, 0).useful(&["false"]),
     heap("disable_large_size_classes", Flag, "rounds large blocks only to pages").since(5, 3, 1),
     heap("mutex_max_spin", Count(-1, ANY), "spins before a lock sleeps").since(5, 3, 0),
     heap("lg_chunk", Count(14, 63), "the size of a chunk, as a power of two").until(5, 0, 0),
@@ -55,15 +55,15 @@ const SETTINGS: &[Setting] = &[
 
     // Returning memory.
     heap("dirty_decay_ms", Millis(-1), "how long free pages are kept")
-        .since(5, 0, 0).useful(&["0", "100", "1000", "-1"]),
+        .since(5, 0, 0).useful(&["0", "100", "1000", "10", "-1"]).major(),
     heap("muzzy_decay_ms", Millis(-1), "how long lazily freed pages are kept").since(5, 0, 0).until(5, 2, 0)
-        .useful(&["0"]),
+        .useful(&["0"]).major(),
     heap("muzzy_decay_ms", Millis(-1), "how long lazily freed pages are kept").since(5, 2, 0),
     heap("background_thread", Flag, "returns free pages while the program is idle")
-        .since(5, 0, 0).useful(&["true"]),
+        .since(5, 0, 0).useful(&["true"]).major(),
     heap("max_background_threads", Count(1, 4095), "the most background threads").since(5, 1, 0),
     heap("lg_dirty_mult", Count(-1, 63), "used pages for each free one kept, as a power of two")
-        .until(5, 0, 0).advice(DECAY).useful(&["8", "-1"]),
+        .until(5, 0, 0).advice(DECAY).useful(&["8", "-1"]).major(),
     heap("purge", Word(&["ratio", "decay"]), "returns free pages by ratio or by age")
         .since(4, 1, 0).until(5, 0, 0).advice(DECAY),
     heap("decay_time", Count(-1, ANY), "seconds for which free pages are kept")
@@ -73,7 +73,7 @@ const SETTINGS: &[Setting] = &[
     heap("process_madvise_max_batch", COUNT, "ranges returned in one call").since(5, 3, 1),
 
     // Thread caches.
-    heap("tcache", Flag, "gives each thread a cache").useful(&["false"]),
+    heap("tcache", Flag, "whether each thread has a cache").useful(&["false"]),
     heap("tcache_max", Bytes(0, 8 << 20), "the largest block that a thread caches")
         .since(5, 3, 0).useful(&["1024", "4096"]),
     heap("lg_tcache_max", Count(-1, 63), "the largest block that a thread caches, as a power of two")

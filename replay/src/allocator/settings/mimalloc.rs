@@ -22,33 +22,35 @@ const ALLOW_THP: Setting =
 const SETTINGS: &[Setting] = &[
     // Returning memory, up to 2.1.1.
     heap("MIMALLOC_PAGE_RESET", Flag, "lazily frees each page that empties").until(2, 1, 2).advice(PURGE),
-    heap("MIMALLOC_RESET_DELAY", Millis(0), "how long free pages are kept").until(2, 0, 0).useful(&["0"]),
-    heap("MIMALLOC_RESET_DECOMMITS", Flag, "returns pages at once, not lazily").until(2, 0, 0).useful(&["1"]),
+    heap("MIMALLOC_RESET_DELAY", Millis(0), "how long free pages are kept").until(2, 0, 0)
+        .useful(&["0"]).major(),
+    heap("MIMALLOC_RESET_DECOMMITS", Flag, "returns pages at once, not lazily").until(2, 0, 0)
+        .useful(&["1"]).major(),
     heap("MIMALLOC_SEGMENT_RESET", Flag, "lazily frees each segment that empties").until(2, 0, 0).advice(PURGE),
     heap("MIMALLOC_SEGMENT_CACHE", COUNT, "free segments that a thread keeps").until(2, 0, 0),
     heap("MIMALLOC_EAGER_REGION_COMMIT", Flag, "commits whole regions").until(2, 0, 0),
     heap("MIMALLOC_ABANDONED_PAGE_RESET", Flag, "returns a thread's free pages as it ends").until(2, 0, 0),
     heap("MIMALLOC_DECOMMIT_DELAY", Millis(0), "how long free pages are kept").alias("MIMALLOC_RESET_DELAY")
-        .since(2, 0, 0).until(2, 1, 2).advice(PURGE).useful(&["0", "1000"]),
+        .since(2, 0, 0).until(2, 1, 2).advice(PURGE).useful(&["0", "5", "1000"]).major(),
     heap("MIMALLOC_SEGMENT_DECOMMIT_DELAY", Millis(0), "how long free segments are kept")
-        .since(2, 0, 0).until(2, 1, 2).advice(PURGE).useful(&["0"]),
+        .since(2, 0, 0).until(2, 1, 2).advice(PURGE).useful(&["0"]).major(),
     heap("MIMALLOC_DECOMMIT_EXTEND_DELAY", Millis(0), "how much each free adds to the delay")
         .since(2, 0, 0).until(2, 1, 2),
     heap("MIMALLOC_ALLOW_DECOMMIT", Flag, "returns free pages").since(2, 0, 0).until(2, 1, 2).advice(PURGE)
         .useful(&["0"]),
     heap("MIMALLOC_ABANDONED_PAGE_DECOMMIT", Flag, "returns a thread's free pages as it ends")
-        .alias("MIMALLOC_ABANDONED_PAGE_RESET").since(2, 0, 0).until(2, 1, 2).useful(&["1"]),
+        .alias("MIMALLOC_ABANDONED_PAGE_RESET").since(2, 0, 0).until(2, 1, 2).useful(&["1"]).for_threads(),
 
     // Returning memory, from 2.1.2.
     heap("MIMALLOC_PURGE_DELAY", Millis(-1), "how long free pages are kept").alias("MIMALLOC_RESET_DELAY")
-        .since(2, 1, 2).useful(&["0", "100", "-1"]),
+        .since(2, 1, 2).useful(&["0", "10", "100", "-1"]).major(),
     heap("MIMALLOC_PURGE_DECOMMITS", Flag, "returns pages at once, not lazily")
         .alias("MIMALLOC_RESET_DECOMMITS").since(2, 1, 2),
     heap("MIMALLOC_ARENA_PURGE_MULT", COUNT, "multiplies the delay for whole segments").since(2, 1, 2),
     heap("MIMALLOC_PURGE_EXTEND_DELAY", Millis(0), "how much each free adds to the delay")
         .alias("MIMALLOC_DECOMMIT_EXTEND_DELAY").since(2, 1, 2).until(3, 1, 0),
     heap("MIMALLOC_ABANDONED_PAGE_PURGE", Flag, "returns a thread's free pages as it ends")
-        .alias("MIMALLOC_ABANDONED_PAGE_RESET").since(2, 1, 2).until(3, 0, 0).useful(&["1"]),
+        .alias("MIMALLOC_ABANDONED_PAGE_RESET").since(2, 1, 2).until(3, 0, 0).useful(&["1"]).for_threads(),
     heap("MIMALLOC_MINIMAL_PURGE_SIZE", Size, "the least that is returned at a time").since(3, 2, 0),
     heap("MIMALLOC_GENERIC_COLLECT", Count(1, ANY), "slow allocations between collections")
         .since(2, 2, 0).useful(&["1000"]),
@@ -73,9 +75,9 @@ const SETTINGS: &[Setting] = &[
         .alias("MIMALLOC_LIMIT_OS_ALLOC").since(2, 1, 4),
 
     // Huge pages.
-    heap("MIMALLOC_LARGE_OS_PAGES", Flag, "asks for huge pages").until(2, 1, 2),
+    heap("MIMALLOC_LARGE_OS_PAGES", Flag, "asks for huge pages").until(2, 1, 2).useful(&["1"]),
     heap("MIMALLOC_ALLOW_LARGE_OS_PAGES", Flag, "asks for huge pages")
-        .alias("MIMALLOC_LARGE_OS_PAGES").since(2, 1, 2),
+        .alias("MIMALLOC_LARGE_OS_PAGES").since(2, 1, 2).useful(&["1"]),
     ALLOW_THP.since(2, 2, 5).until(3, 0, 0),
     ALLOW_THP.since(3, 1, 6),
     manual("MIMALLOC_RESERVE_HUGE_OS_PAGES", COUNT, "reserves pages of 1 GiB"),
@@ -86,9 +88,9 @@ const SETTINGS: &[Setting] = &[
     heap("MIMALLOC_TARGET_SEGMENTS_PER_THREAD", COUNT, "the most segments that a thread keeps")
         .since(2, 1, 8).until(3, 0, 0),
     heap("MIMALLOC_ABANDONED_RECLAIM_ON_FREE", Flag, "a free adopts an abandoned segment")
-        .since(2, 1, 4).until(3, 0, 0).useful(&["1"]),
+        .since(2, 1, 4).until(3, 0, 0).useful(&["1"]).for_threads(),
     heap("MIMALLOC_PAGE_RECLAIM_ON_FREE", Count(-1, 1), "a free adopts an abandoned page")
-        .alias("MIMALLOC_ABANDONED_RECLAIM_ON_FREE").since(3, 0, 0).useful(&["1", "-1"]),
+        .alias("MIMALLOC_ABANDONED_RECLAIM_ON_FREE").since(3, 0, 0).useful(&["1", "-1"]).for_threads(),
     heap("MIMALLOC_PAGE_FULL_RETAIN", Count(-1, ANY), "full pages that a thread keeps")
         .since(3, 0, 0).useful(&["0"]),
     heap("MIMALLOC_PAGE_MAX_CANDIDATES", COUNT, "pages searched for the fullest").since(3, 0, 0),

@@ -6,6 +6,7 @@
 mod glibc;
 mod jemalloc;
 mod mimalloc;
+pub(super) mod pools;
 mod review;
 pub(super) mod spelling;
 mod tcmalloc;
@@ -35,8 +36,13 @@ pub(crate) struct Setting {
     /// Whether a trace may set it. One that prints, writes files, aborts or takes the machine's
     /// reserved pages is for the user alone to set.
     is_replayable: bool,
-    /// The values that are worth searching, if any. The usual default is not among them.
+    /// The values that are worth searching, if any. The first is the likeliest to save memory. A
+    /// library's usual default is not among them.
     pub(crate) useful: &'static [&'static str],
+    /// Whether it often saves much, and so is searched first.
+    pub(crate) is_major: bool,
+    /// Whether it matters only to a program with threads, which may then wait for each other more.
+    pub(crate) is_for_threads: bool,
     /// A few words on what it does.
     pub(crate) purpose: &'static str,
 }
@@ -74,6 +80,8 @@ const fn heap(name: &'static str, form: Form, purpose: &'static str) -> Setting 
         needs: None,
         is_replayable: true,
         useful: &[],
+        is_major: false,
+        is_for_threads: false,
         purpose,
     }
 }
@@ -124,6 +132,20 @@ impl Setting {
 
     const fn useful(self, useful: &'static [&'static str]) -> Setting {
         Setting { useful, ..self }
+    }
+
+    const fn major(self) -> Setting {
+        Setting {
+            is_major: true,
+            ..self
+        }
+    }
+
+    const fn for_threads(self) -> Setting {
+        Setting {
+            is_for_threads: true,
+            ..self
+        }
     }
 
     fn names(&self) -> impl Iterator<Item = &'static str> + use<> {

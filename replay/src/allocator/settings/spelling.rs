@@ -64,11 +64,15 @@ impl Family {
 
     /// The rows, of any version, that an entry names.
     pub(super) fn rows_for(self, entry: Entry<'_>) -> impl Iterator<Item = &'static Setting> {
-        self.table().settings.iter().filter(move |setting| {
-            setting.names().any(|name| match self {
-                Family::Mimalloc => name.eq_ignore_ascii_case(entry.name),
-                _ => name == entry.name && is_variable(name) == entry.list.is_none(),
-            })
+        let rows = self.table().settings.iter();
+        rows.filter(move |setting| self.names(entry, setting))
+    }
+
+    /// Whether an entry names this setting.
+    fn names(self, entry: Entry<'_>, setting: &Setting) -> bool {
+        setting.names().any(|name| match self {
+            Family::Mimalloc => name.eq_ignore_ascii_case(entry.name),
+            _ => name == entry.name && is_variable(name) == entry.list.is_none(),
         })
     }
 
@@ -89,13 +93,24 @@ impl Family {
         }
     }
 
-    /// The variables that give these settings their values.
-    pub(in crate::allocator) fn variables(self, settings: &[(&Setting, &str)]) -> Vec<Variable> {
-        join(
-            settings
-                .iter()
-                .map(|(setting, value)| self.entry(setting, value, false)),
-        )
+    /// These variables, with some settings given new values.
+    pub(in crate::allocator) fn changed(
+        self,
+        variables: &[Variable],
+        changes: &[(&Setting, &str)],
+    ) -> Vec<Variable> {
+        let entries = variables.iter().flat_map(|it| self.entries(it)).flatten();
+        let stays = |entry: &Entry<'_>| !changes.iter().any(|(it, _)| self.names(*entry, it));
+        let new = changes
+            .iter()
+            .map(|(setting, value)| self.entry(setting, value, false));
+        join(entries.filter(stays).chain(new))
+    }
+
+    /// Whether these variables give a setting a value.
+    pub(in crate::allocator) fn is_set_by(self, variables: &[Variable], setting: &Setting) -> bool {
+        let mut entries = variables.iter().flat_map(|it| self.entries(it)).flatten();
+        entries.any(|entry| self.names(entry, setting))
     }
 
     /// Those of a trace's variables that a trace may set, each once.

@@ -21,10 +21,12 @@ const fn debug(name: &'static str, form: Form) -> Setting {
 
 #[rustfmt::skip]
 const SETTINGS: &[Setting] = &[
-    heap("TCMALLOC_RELEASE_RATE", Real, "how fast free pages are returned").useful(&["0", "10", "100"]),
-    heap("TCMALLOC_AGGRESSIVE_DECOMMIT", Flag, "returns free pages at once").since(2, 2, 0).useful(&["true"]),
+    heap("TCMALLOC_RELEASE_RATE", Real, "how fast free pages are returned")
+        .useful(&["100", "10", "0"]).major(),
+    heap("TCMALLOC_AGGRESSIVE_DECOMMIT", Flag, "returns free pages at once").since(2, 2, 0)
+        .useful(&["true"]).major(),
     heap("TCMALLOC_MAX_TOTAL_THREAD_CACHE_BYTES", Bytes(512 << 10, 1 << 30), "the most that all threads cache")
-        .useful(&["1048576", "8388608", "268435456"]),
+        .useful(&["1048576", "8388608", "268435456"]).for_threads(),
     heap("TCMALLOC_TRANSFER_NUM_OBJ", Count(1, ANY), "blocks moved to or from a thread's cache at a time")
         .useful(&["8", "512"]),
     heap("TCMALLOC_HEAP_LIMIT_MB", COUNT, "limits the heap, in MiB").since(2, 1, 0),

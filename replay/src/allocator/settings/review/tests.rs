@@ -93,7 +93,7 @@ fn every_example_and_useful_value_is_sound_in_every_version_that_has_it() {
                 assert_eq!(rows.count(), 1, "{library} {}", setting.name);
                 for value in setting.useful {
                     let review =
-                        Review::new(library, &family.variables(&[(setting, value)]), false);
+                        Review::new(library, &family.changed(&[], &[(setting, value)]), false);
                     assert_eq!(review.ineffective, [""; 0]);
                     assert!(review.effective.contains_key(setting.name));
                 }
@@ -109,7 +109,7 @@ proptest! {
     fn any_value_is_either_obeyed_or_explained(row: prop::sample::Index, value in "[-+0-9xXkMé,:= ]{0,24}") {
         for library in [GLIBC, JEMALLOC, MIMALLOC, TCMALLOC] {
             let setting = *row.get(&Vec::from_iter(library.settings()));
-            let review = Review::new(library, &library.family.variables(&[(setting, &value)]), false);
+            let review = Review::new(library, &library.family.changed(&[], &[(setting, &value)]), false);
             prop_assert!(review.effective.contains_key(setting.name) || !review.ineffective.is_empty());
         }
     }

@@ -1,0 +1,94 @@
+//! The same allocator with other settings. A library's `identity` says which settings it has.
+
+use super::settings::pools;
+use super::{Allocator, AllocatorKind, ClassChoice, Identity, Setting};
+
+impl Allocator {
+    /// The settings that we know it to have.
+    pub(crate) fn settings(&self, identity: Option<Identity>) -> Vec<&'static Setting> {
+        match self.classes() {
+            Some(ClassChoice::Swap { class, .. }) => pools::of_class(class.name()).iter().collect(),
+            _ => identity.into_iter().flat_map(Identity::settings).collect(),
+        }
+    }
+
+    /// Whether its name gives this setting a value.
+    pub(crate) fn sets(&self, identity: Option<Identity>, setting: &Setting) -> bool {
+        match self.classes() {
+            Some(ClassChoice::Swap { settings, .. }) => {
+                let plain = settings.to_ascii_lowercase().replace('_', "-");
+                let mut given = plain.split(',').filter_map(|it| it.split('=').next());
+                given.any(|name| name.trim() == setting.name)
+            }
+            _ => identity.is_some_and(|it| it.family.is_set_by(self.variables(), setting)),
+        }
+    }
+
+    /// With these of its [`settings`](Allocator::settings) changed. Its other ones stay.
+    pub(crate) fn with(
+        &self,
+        identity: Option<Identity>,
+        changes: &[(&Setting, &str)],
+    ) -> Allocator {
+        match (&self.kind, identity) {
+            _ if changes.is_empty() => self.clone(),
+            (AllocatorKind::Library { library, settings }, Some(identity)) => {
+                Allocator::of_library(library, identity.family.changed(settings, changes))
+            }
+            (AllocatorKind::Pools(ClassChoice::Swap { class, settings }), _) => {
+                let own = Some(settings.clone()).filter(|it| !it.trim().is_empty());
+                let changes = changes
+                    .iter()
+                    .map(|(it, value)| format!("{}={value}", it.name));
+                let all = own.into_iter().chain(changes).collect::<Vec<_>>().join(",");
+                // A test holds every value in the table to what the classes accept.
+                let changed = format!("{}:{all}", class.name()).parse();
+                changed.unwrap_or_else(|_| self.clone())
+            }
+            _ => self.clone(),
+        }
+    }
+
+    /// The same allocator, which the user's own variables do not reach.
+    pub(crate) fn isolated(&self) -> Allocator {
+        Allocator {
+            is_isolated: true,
+            ..self.clone()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::allocator::{Family, Version};
+
+    #[test]
+    fn every_class_accepts_each_of_its_useful_values() {
+        for class in ["mvff", "mv", "mfs"] {
+            let allocator: Allocator = format!("{class}:align=8").parse().unwrap();
+            for setting in allocator.settings(None) {
+                for value in setting.useful {
+                    let changed = allocator.with(None, &[(setting, value)]);
+                    let name = format!("{class}:align=8,{}={value}", setting.name);
+                    assert_eq!(changed.to_string(), name);
+                    assert!(changed.sets(None, setting) && !allocator.sets(None, setting));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_changed_setting_replaces_its_other_spelling_and_the_rest_stay() {
+        let (family, version) = (Family::Glibc, Version(2, 36, 0));
+        let glibc = Some(Identity { family, version });
+        let given = "system:GLIBC_TUNABLES=glibc.malloc.arena_max=4:glibc.malloc.mxfast=0";
+        let allocator: Allocator = given.parse().unwrap();
+        let arenas = allocator.settings(glibc)[0];
+        assert!(allocator.sets(glibc, arenas));
+        assert_eq!(
+            allocator.with(glibc, &[(arenas, "1")]).to_string(),
+            "system:GLIBC_TUNABLES=glibc.malloc.mxfast=0,MALLOC_ARENA_MAX=1"
+        );
+    }
+}

@@ -1,0 +1,96 @@
+//! A tuning as JSON.
+
+use serde_json::{Value, json};
+
+use crate::Error;
+use crate::cli::{figures, measuring};
+use crate::compare::Figure;
+use crate::tune::{Advice, Judgement, Live, Saving, Tradeoff, Tuning};
+
+/// The first trace's object, with what holds for all. Where there are several, each one's own too.
+pub(super) fn describe(tuning: &Tuning, live: Option<&Live>) -> Result<Value, Error> {
+    let traces = tuning.tradeoffs.iter().map(|it| of_trace(tuning, it));
+    let traces = traces.collect::<Result<Vec<_>, Error>>()?;
+    let settings = tuning.settings.iter().map(
+        |(setting, value)| json!({"name": setting.name, "value": value, "purpose": setting.purpose}),
+    );
+    let failures = (tuning.failures.iter())
+        .map(|(name, it)| json!({"allocator": name, "finding": figures::finding_json(it)}));
+    let mut object = traces[0].clone();
+    let more = json!({
+        "goal": match tuning.goal {
+            Figure::Mean => "mean",
+            Figure::Peak => "peak",
+            Figure::Time => "time",
+        },
+        "recommends_change": tuning.recommends_change(),
+        "settings": settings.collect::<Vec<_>>(),
+        "unset": tuning.deployment.as_ref().map_or(&[][..], |it| &it.removed),
+        "live": live.map(of_live),
+        "advice": tuning.advice.iter().map(of_advice).collect::<Vec<_>>(),
+        "failures": failures.collect::<Vec<_>>(),
+        "caveats": tuning.caveats,
+        "tried": tuning.tried,
+        "finished": tuning.is_finished,
+    });
+    figures::merge(&mut object, more);
+    if traces.len() > 1 {
+        object["recordings"] = traces.into();
+    }
+    Ok(object)
+}
+
+fn of_trace(tuning: &Tuning, tradeoff: &Tradeoff) -> Result<Value, Error> {
+    let comparison = &tradeoff.comparison;
+    let run = |index: usize| measuring::json(comparison, &comparison.measured[index]);
+    let (mut best, variables) = (run(tradeoff.best())?, tuning.deployment.as_ref());
+    best["environment"] = figures::variables_json(variables.map_or(&[], |it| &it.variables));
+    let mut object = figures::summary_json(&comparison.source, &comparison.summary);
+    let more = json!({
+        "best": best,
+        "recorded": run(0)?,
+        "choices": tradeoff.choices,
+        "program_seconds": tradeoff.program_seconds,
+        "allowed_seconds": tradeoff.allowed_seconds,
+    });
+    figures::merge(&mut object, more);
+    figures::merge(&mut object, measuring::trust_json(comparison));
+    Ok(object)
+}
+
+fn of_live(live: &Live) -> Value {
+    let has_runs = !live.runs[0].is_empty();
+    let [present, changed] = [0, 1].map(|side| {
+        let median = |figure| has_runs.then(|| live.medians(figure)[side]);
+        json!({
+            "allocator": live.predicted[side].name,
+            "mean_rss_bytes": median(|it| it.mean_bytes as f64).map(|it| it as u64),
+            "peak_rss_bytes": median(|it| it.peak_bytes as f64).map(|it| it as u64),
+            "cpu_seconds": median(|it| it.cpu_seconds),
+            "wall_seconds": median(|it| it.wall_seconds),
+        })
+    });
+    let (judgement, cause) = match &live.judgement {
+        Judgement::Confirmed => ("confirmed", None),
+        Judgement::NoGain => ("no_gain", None),
+        Judgement::TooSlow => ("too_slow", None),
+        Judgement::Broken(cause) => ("broken", Some(cause)),
+        Judgement::Unknown(cause) => ("unknown", Some(cause)),
+    };
+    json!({
+        "judgement": judgement,
+        "message": cause.or(live.failure.as_ref()),
+        "runs": live.runs[0].len(),
+        "present": present,
+        "changed": changed,
+    })
+}
+
+fn of_advice(advice: &Advice) -> Value {
+    let saving = |it: &Saving| json!({"allocator": it.allocator, "peak": it.peak, "mean": it.mean});
+    json!({
+        "function": advice.frame.name(),
+        "frame": advice.frame,
+        "savings": advice.savings.iter().map(saving).collect::<Vec<_>>(),
+    })
+}

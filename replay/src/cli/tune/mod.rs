@@ -1,0 +1,187 @@
+//! `replay tune`, and the hidden `replay trial` that it gives to a launcher.
+
+mod json;
+mod text;
+
+use std::ffi::OsString;
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use heapreplay_format::Trace;
+
+use super::input::{BudgetArgs, TimeoutArgs, TraceArgs, parse_seconds};
+use super::usage::Misuse;
+use super::{Status, apart, terminal};
+use crate::Error;
+use crate::allocator::Allocator;
+use crate::compare::Figure;
+use crate::report::{Analysis, Survey, notable};
+use crate::sites::Frame;
+use crate::steps::Source;
+use crate::system::interrupt;
+use crate::tune::{self, Launcher, Order, Program, Request, Subject};
+use crate::verify::history;
+use crate::worker::{Limits, Worker};
+
+/// How many of the sites that pin pages are tried in pools of their own.
+const SITES_TRIED: usize = 3;
+
+/// Find the allocator and the settings to deploy
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  replay tune app.evlog
+  replay tune app.evlog -- ./app                confirm the result on the real program
+  replay tune monday.evlog tuesday.evlog --for peak --max-slowdown 10
+  replay tune app.evlog --launcher 'srun -n1' -j 64")]
+pub(super) struct Args {
+    #[command(flatten)]
+    input: TraceArgs,
+    /// More traces, each of which the choice must suit
+    #[arg(value_name = "MORE")]
+    more: Vec<PathBuf>,
+    /// An allocator to search, whose given settings stay; repeat it [default: every installed
+    /// library, or a pool log's classes]
+    #[arg(short, long)]
+    allocator: Vec<Allocator>,
+    /// What to make as small as it can be
+    #[arg(
+        long = "for",
+        value_name = "FIGURE",
+        default_value = "mean",
+        ignore_case = true
+    )]
+    goal: Goal,
+    /// How much time the allocator may add, in percent of the program's recorded CPU time
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = parse_percent)]
+    max_slowdown: f64,
+    /// End the search with the best so far; live runs get as long again
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = parse_seconds)]
+    time_limit: Duration,
+    /// How many trials of memory to make at once [default: one for each processor]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroU16>,
+    /// Put this before the command of each trial, as in 'srun -n1'
+    #[arg(long, value_name = "CMD")]
+    launcher: Option<Launcher>,
+    #[command(flatten)]
+    timeout: TimeoutArgs,
+    #[command(flatten)]
+    budget: BudgetArgs,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// The real program, to run under its present set-up and under the best; it must end by itself
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Goal {
+    /// Resident memory, averaged over time
+    Mean,
+    /// The most resident memory
+    Peak,
+    /// The allocator's time
+    Time,
+}
+
+/// As a fraction.
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    let percent = percent.filter(|it: &f64| it.is_finite() && *it >= 0.0);
+    percent
+        .map(|it| it / 100.0)
+        .ok_or("give a percentage from 0 up, as in 10")
+}
+
+pub(super) fn execute(args: &Args) -> Result<Status, Error> {
+    let (start, program) = (Instant::now(), Program::new(&args.command)?);
+    let spinner = terminal::spinner().with_message("translating");
+    let progress = |doing: &str| spinner.set_message(doing.to_owned());
+    let paths = [args.input.path()]
+        .into_iter()
+        .chain(args.more.iter().cloned());
+    let subjects = paths.map(|path| {
+        let source = args.budget.apply(args.input.open_at(&path)?);
+        let subject = Subject::new(&source).map_err(|it| history::explain_error(&source, it))?;
+        Ok(subject.at(path))
+    });
+    let subjects = subjects.collect::<Result<Vec<_>, Error>>()?;
+    let first = &subjects[0];
+    let has_pools = first.is_pool_log() || !args.allocator.iter().all(Allocator::is_malloc);
+    if program.is_some() && has_pools {
+        return Err(Misuse::LiveOnPools.into());
+    }
+    let limits = args.timeout.limits(&first.translation.source);
+    let workers = args
+        .allocator
+        .iter()
+        .map(|it| Worker::new(&it.isolated(), limits));
+    let workers = workers.collect::<Result<Vec<_>, Error>>()?;
+    progress("finding the call sites that pin pages");
+    let pinning_sites = match first.has_stacks() {
+        true => pinning_sites(&first.translation.source, limits)?,
+        false => Vec::new(),
+    };
+    let request = Request {
+        goal: match args.goal {
+            Goal::Mean => Figure::Mean,
+            Goal::Peak => Figure::Peak,
+            Goal::Time => Figure::Time,
+        },
+        bound: args.max_slowdown,
+        time_limit: args.time_limit.saturating_sub(start.elapsed()),
+        jobs: args.jobs.map(|jobs| jobs.get().into()),
+        launcher: args.launcher.as_ref(),
+        pinning_sites: &pinning_sites,
+        ..Request::new(&workers, limits)
+    };
+    interrupt::catch();
+    let mut tuning = tune::tune(&subjects, &request, &progress)?;
+    let live = program.and_then(|it| it.confirm(&mut tuning, first, args.time_limit, &progress));
+    drop(spinner);
+    match args.json {
+        true => terminal::print_json(&json::describe(&tuning, live.as_ref())?),
+        false => terminal::print(&text::describe(
+            &tuning,
+            live.as_ref(),
+            !args.command.is_empty(),
+        )),
+    }?;
+    Ok(Status::Done)
+}
+
+/// As the report ranks them: by the recorded addresses or, if those are of no use, by glibc's.
+fn pinning_sites(source: &Source, limits: Limits) -> Result<Vec<Vec<Frame>>, Error> {
+    let analyse = |workers: &[Worker]| Analysis::new(Survey::take(source)?, workers, None, &|_| ());
+    let mut report = analyse(&[])?;
+    if report.observed().next().is_none() {
+        report = analyse(&[Worker::plain(&Allocator::system(), limits)])?;
+    }
+    let seen = report.observed().next();
+    let pinners = seen.map_or(Vec::new(), |(_, seen)| report.pinning_sites(seen));
+    let sites = notable(&pinners, SITES_TRIED, |it| it.pinned_bytes)
+        .iter()
+        .filter_map(|it| it.site.as_ref());
+    Ok(sites
+        .map(|site| site.frames().iter().copied().cloned().collect())
+        .collect())
+}
+
+/// Make one trial for `tune --launcher`
+#[derive(clap::Args)]
+#[command(hide = true)]
+pub(super) struct TrialArgs {
+    order: Order,
+}
+
+pub(super) fn trial(TrialArgs { order }: &TrialArgs) -> Result<Status, Error> {
+    std::env::set_current_dir(&order.folder).map_err(Error::io(order.folder.display()))?;
+    let mut source = Source::new(Trace::open(&order.trace)?, order.process.parse().ok())?;
+    source.memory_budget = order.memory_budget();
+    let (translation, apart) = apart::translate(&source, &order.apart, |_| ())?;
+    let reply = serde_json::to_string(&order.carry_out(&translation, &apart)?)?;
+    terminal::print(&reply).map(|()| Status::Done)
+}

@@ -1,0 +1,348 @@
+//! A tuning as tables and sentences.
+
+use crate::cli::terminal::Table;
+use crate::cli::{figures, measuring};
+use crate::compare::Figure;
+use crate::system::units::{Bytes, Seconds, counted};
+use crate::tune::{
+    Advice, Choice, Deployment, Judgement, LEAST_GAIN, Live, Saving, Tradeoff, Tuning,
+};
+
+/// `has_command` says that the user gave the real program.
+pub(super) fn describe(tuning: &Tuning, live: Option<&Live>, has_command: bool) -> String {
+    let has_several = tuning.tradeoffs.len() > 1;
+    let mut parts = vec![opening(tuning)];
+    parts.extend(tuning.tradeoffs.iter().map(|it| choices(it, has_several)));
+    parts.extend([failures(tuning), doubts(tuning, has_several)]);
+    parts.extend(tuning.advice.iter().map(advice));
+    parts.extend(live.map(live_runs));
+    parts.push(match (tuning.recommends_change(), live) {
+        (true, _) => recommendation(tuning, has_command),
+        (false, Some(_)) => "No change is recommended.".to_owned(),
+        (false, None) => no_change(tuning, has_command),
+    });
+    parts.push(past_the_bound(tuning).unwrap_or_default());
+    figures::paragraphs(parts)
+}
+
+fn name_of(goal: Figure) -> &'static str {
+    match goal {
+        Figure::Mean => "mean RSS",
+        Figure::Peak => "peak RSS",
+        Figure::Time => "allocator time",
+    }
+}
+
+/// A fraction as a percentage, with a decimal only where it has one.
+fn percentage(fraction: f64) -> String {
+    format!("{}%", (1000.0 * fraction).round() / 10.0)
+}
+
+fn opening(tuning: &Tuning) -> String {
+    let (tried, goal) = (counted(tuning.tried as u64, "set-up"), name_of(tuning.goal));
+    let bound = match tuning.goal {
+        Figure::Time => String::new(),
+        _ => format!(
+            ", adding at most {} to the program's time",
+            percentage(tuning.bound)
+        ),
+    };
+    let ending = match tuning.is_finished {
+        true => "",
+        false => {
+            "\nThe search was cut short, so this is the best so far. A longer --time-limit may find more."
+        }
+    };
+    format!("Tried {tried} for the least {goal}{bound}.{ending}")
+}
+
+/// As in `-40.2 MiB (-12%)`.
+fn change_of_bytes(before: f64, after: f64) -> String {
+    let sign = if after < before { '-' } else { '+' };
+    let (change, share) = (
+        (after - before).abs(),
+        (after - before).abs() / before.max(1.0),
+    );
+    format!(
+        "{sign}{} ({sign}{:.0}%)",
+        Bytes(change as u64),
+        100.0 * share
+    )
+}
+
+/// As in `+12.0 ms (+1.4%)`.
+fn change_of_time(added: f64, whole: f64) -> String {
+    let sign = if added < 0.0 { '-' } else { '+' };
+    let share = added.abs() / whole.max(f64::MIN_POSITIVE);
+    format!(
+        "{sign}{} ({sign}{:.1}%)",
+        Seconds(added.abs()),
+        100.0 * share
+    )
+}
+
+/// How a choice differs from the recorded one in mean, peak and time.
+fn changes(recorded: &Choice, choice: &Choice, program_seconds: f64) -> [String; 3] {
+    [
+        change_of_bytes(recorded.mean_bytes as f64, choice.mean_bytes as f64),
+        change_of_bytes(recorded.peak_bytes as f64, choice.peak_bytes as f64),
+        change_of_time(choice.added_seconds, program_seconds),
+    ]
+}
+
+fn choices(tradeoff: &Tradeoff, is_titled: bool) -> String {
+    let titles = [
+        "",
+        ">mean RSS",
+        ">change",
+        ">peak RSS",
+        ">change",
+        ">added time",
+        "set-up",
+    ];
+    let mut table = Table::new(&titles);
+    for choice in &tradeoff.choices {
+        let mark = match choice {
+            Choice {
+                is_recorded: true, ..
+            } => "recorded",
+            Choice { is_best: true, .. } => "best",
+            Choice {
+                is_within_bound: false,
+                ..
+            } => "too slow",
+            _ => "",
+        };
+        let [mean, peak, time] = match choice.is_recorded {
+            true => Default::default(),
+            false => changes(&tradeoff.choices[0], choice, tradeoff.program_seconds),
+        };
+        let [mean_bytes, peak_bytes] = [choice.mean_bytes, choice.peak_bytes].map(Bytes);
+        table.row(&[
+            &mark,
+            &mean_bytes,
+            &mean,
+            &peak_bytes,
+            &peak,
+            &time,
+            &choice.name,
+        ]);
+    }
+    let title = is_titled.then(|| format!("{}:\n", tradeoff.comparison.source.trace.name()));
+    let (title, whole) = (title.unwrap_or_default(), Seconds(tradeoff.program_seconds));
+    let footnote = match tradeoff.choices.len() {
+        1 => String::new(),
+        _ => format!("\nThe program's own time is {whole}."),
+    };
+    format!("{title}{}{footnote}", table.render())
+}
+
+fn failures(tuning: &Tuning) -> String {
+    let shown = tuning.failures.iter().take(figures::ROWS_SHOWN);
+    let lines = shown.map(|(name, finding)| match finding.at.event {
+        0 => format!("Passed over {name}: {}.", finding.message),
+        _ => format!("Passed over {name}: {finding}."),
+    });
+    let is_cut = tuning.failures.len() > figures::ROWS_SHOWN;
+    let rest = is_cut.then(|| "More were passed over; `--json` lists them.".to_owned());
+    lines.chain(rest).collect::<Vec<_>>().join("\n")
+}
+
+fn doubts(tuning: &Tuning, has_several: bool) -> String {
+    let mut lines = Vec::new();
+    for Tradeoff { comparison, .. } in &tuning.tradeoffs {
+        let own = [
+            figures::caveats(&comparison.summary),
+            measuring::trust_lines(comparison),
+        ];
+        lines.extend(own.concat().into_iter().map(|line| match has_several {
+            true => format!("{}: {line}", comparison.source.trace.name()),
+            false => line,
+        }));
+    }
+    lines.extend(tuning.caveats.iter().map(|it| format!("Note: {it}")));
+    lines.join("\n")
+}
+
+fn advice(advice: &Advice) -> String {
+    let cuts = |figure: fn(&Saving) -> Option<[u64; 2]>| {
+        let cuts = advice.savings.iter().filter_map(|it| {
+            let [before, after] = figure(it)?.map(Bytes);
+            Some(format!("on {} from {before} to {after}", it.allocator))
+        });
+        Some(cuts.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty())
+    };
+    let cuts = [("peak", cuts(|it| it.peak)), ("mean", cuts(|it| it.mean))];
+    let cuts = cuts
+        .into_iter()
+        .filter_map(|(name, cuts)| Some(format!("the {name} {}.", cuts?)));
+    let name = advice.frame.name();
+    format!(
+        "A pool of their own for the blocks from {} would cut {}\nFor all the figures, give `compare` \
+         the flag --apart {}",
+        advice.frame,
+        cuts.collect::<Vec<_>>().join("\nIt would cut "),
+        shlex::try_quote(&name).unwrap_or_default()
+    )
+}
+
+fn live_runs(live: &Live) -> String {
+    let [recorded, best] = &live.predicted;
+    let name = &best.name;
+    let judgement = match &live.judgement {
+        Judgement::Confirmed if live.has_judged_time() => {
+            "The live runs bear the prediction out.".to_owned()
+        }
+        Judgement::Confirmed => {
+            "The live runs bear the gain out, but are too few to judge the time.".to_owned()
+        }
+        Judgement::NoGain => {
+            format!("The live runs do not bear {name} out: it gains nothing beyond the noise.")
+        }
+        Judgement::TooSlow => {
+            format!("The live runs do not bear {name} out: it adds more time than is allowed.")
+        }
+        Judgement::Broken(how) => {
+            format!("The live runs do not bear {name} out: under it, the command {how}.")
+        }
+        Judgement::Unknown(why) => format!("Warning: The live runs confirm nothing, as {why}."),
+    };
+    let failure = (live.failure.iter())
+        .map(|how| format!("Warning: Under its present set-up, the command {how}."));
+    let closing = failure.chain([judgement]).collect::<Vec<_>>().join("\n");
+    if live.runs[0].is_empty() {
+        return closing;
+    }
+    let mut table = Table::new(&["", ">present", ">changed", ">live change", ">predicted"]);
+    let mut memory = |title: &str, [before, after]: [f64; 2], predicted: [u64; 2]| {
+        // The replay has the heap alone, so its change is given as a share of the live figure.
+        let expected = before + predicted[1] as f64 - predicted[0] as f64;
+        let [change, predicted] = [after, expected].map(|it| change_of_bytes(before, it));
+        table.row(&[
+            &title,
+            &Bytes(before as u64),
+            &Bytes(after as u64),
+            &change,
+            &predicted,
+        ]);
+    };
+    memory(
+        "mean RSS",
+        live.medians(|it| it.mean_bytes as f64),
+        [recorded.mean_bytes, best.mean_bytes],
+    );
+    memory(
+        "peak RSS",
+        live.medians(|it| it.peak_bytes as f64),
+        [recorded.peak_bytes, best.peak_bytes],
+    );
+    for (title, [before, after], predicted) in [
+        (
+            "CPU time",
+            live.medians(|it| it.cpu_seconds),
+            Some(best.added_seconds),
+        ),
+        ("wall time", live.medians(|it| it.wall_seconds), None),
+    ] {
+        let predicted = predicted.map_or(String::new(), |it| change_of_time(it, before));
+        let change = change_of_time(after - before, before);
+        table.row(&[
+            &title,
+            &Seconds(before),
+            &Seconds(after),
+            &change,
+            &predicted,
+        ]);
+    }
+    let runs = counted(live.runs[0].len() as u64, "run");
+    format!(
+        "Live, with all its processes; medians of {runs} under each:\n{}\n{closing}",
+        table.render()
+    )
+}
+
+/// Points to the cheapest choice that is too slow, of those that would save a tenth more.
+fn past_the_bound(tuning: &Tuning) -> Option<String> {
+    let first = &tuning.tradeoffs[0];
+    let bytes = |choice: &Choice| match tuning.goal {
+        Figure::Peak => choice.peak_bytes,
+        _ => choice.mean_bytes,
+    };
+    let cost = |index: usize| {
+        let costs = tuning.tradeoffs.iter();
+        let costs = costs.map(|it| it.choices[index].added_seconds / it.program_seconds);
+        costs.fold(0.0, f64::max)
+    };
+    let best = bytes(&first.choices[first.best()]);
+    let is_leaner = |&index: &usize| bytes(&first.choices[index]) < best / 10 * 9;
+    let too_slow = (0..first.choices.len()).filter(|&index| cost(index) > tuning.bound);
+    let index = too_slow
+        .filter(is_leaner)
+        .min_by(|&a, &b| cost(a).total_cmp(&cost(b)))?;
+    let (choice, percent) = (&first.choices[index], 100.0 * cost(index));
+    (tuning.goal != Figure::Time).then(|| format!(
+        "For about {percent:.0}% more time, {} would bring the {} down to {}. To allow that, give \
+         --max-slowdown {:.0}.",
+        choice.name,
+        name_of(tuning.goal),
+        Bytes(bytes(choice)),
+        // The next search measures it again, so the bound leaves room for noise.
+        (percent * 1.25 / 5.0).ceil() * 5.0
+    ))
+}
+
+fn no_change(tuning: &Tuning, has_command: bool) -> String {
+    let (goal, least) = (name_of(tuning.goal), percentage(LEAST_GAIN));
+    let all = tuning.tradeoffs.iter().flat_map(|it| &it.choices);
+    let within = match all.clone().all(|it| it.is_within_bound) {
+        true => "",
+        false => " that is fast enough",
+    };
+    let each = match tuning.tradeoffs.len() {
+        1 => "",
+        _ => " on one trace without raising it on another",
+    };
+    let unrun = if has_command {
+        " So the command was not run."
+    } else {
+        ""
+    };
+    format!(
+        "No change is recommended. Nothing tried{within} lowers the {goal} beyond the noise, and by {least} \
+         or more{each}.{unrun}"
+    )
+}
+
+fn recommendation(tuning: &Tuning, has_command: bool) -> String {
+    let first = &tuning.tradeoffs[0];
+    let best = &first.choices[first.best()];
+    let mut lines = vec![format!("Recommended: {}", best.name)];
+    let explained = tuning.settings.iter();
+    lines.extend(explained.map(|(it, value)| format!("  {} = {value}: {}", it.name, it.purpose)));
+    match &tuning.deployment {
+        Some(deployment) => {
+            lines.extend(deployment_lines(deployment));
+            let hint = "To confirm it on the real program, add `-- COMMAND` to this command.";
+            lines.extend((!has_command).then(|| hint.to_owned()));
+        }
+        None => {
+            lines.push("Give the program's pools these settings where it creates them.".to_owned())
+        }
+    }
+    lines.join("\n")
+}
+
+fn deployment_lines(deployment: &Deployment) -> Vec<String> {
+    let mut lines = Vec::new();
+    if !deployment.removed.is_empty() {
+        lines.push(format!("Unset {}.", deployment.removed.join(" and ")));
+    }
+    if !deployment.variables.is_empty() {
+        lines.extend([
+            format!("In a shell:\n  {} COMMAND", deployment.for_shell()),
+            format!("In a systemd unit:\n  {}", deployment.for_systemd()),
+            format!("In a Dockerfile:\n  {}", deployment.for_dockerfile()),
+        ]);
+    }
+    lines
+}

@@ -1,0 +1,152 @@
+//! Tries the call sites that pin most pages in pools of their own.
+
+use super::Subject;
+use super::trials::{RECORDED, Trials, is_complete};
+use crate::Error;
+use crate::compare::{Difference, Figure, Margin, Measured, Paired, Purpose, THREADED_MEMORY_RUNS};
+use crate::engine::Apart;
+use crate::sites::{Frame, Functions};
+
+const MOST_FUNCTIONS: usize = 4;
+/// Of each site, so many functions are tried, from the innermost outwards.
+const FUNCTIONS_OF_A_SITE: usize = 2;
+/// A function with more than this share of all calls under it is taken for a wrapper of malloc.
+const WRAPPER_SHARE: f64 = 0.5;
+/// No smaller saving is worth changing a program for.
+const LEAST_SAVING: f64 = 0.05;
+
+/// What a pool of their own would save for the blocks made under one function.
+pub(crate) struct Advice {
+    pub(crate) frame: Frame,
+    /// One for each allocator on which it saves anything, in the order in which they were tried.
+    pub(crate) savings: Vec<Saving>,
+}
+
+pub(crate) struct Saving {
+    pub(crate) allocator: String,
+    /// The bytes without the pool and with it. None if that is no gain beyond the noise.
+    pub(crate) peak: Option<[u64; 2]>,
+    pub(crate) mean: Option<[u64; 2]>,
+}
+
+impl Advice {
+    /// The fractions that it saves, summed.
+    fn worth(&self) -> f64 {
+        let cuts = self
+            .savings
+            .iter()
+            .flat_map(|it| [it.peak, it.mean])
+            .flatten();
+        cuts.map(|[before, after]| 1.0 - after as f64 / before as f64)
+            .sum()
+    }
+}
+
+/// A function that is worth a trial, with the index of its site.
+struct Suspect<'a> {
+    site: usize,
+    frame: &'a Frame,
+    apart: Apart,
+}
+
+/// At most one piece of advice for each site, from runs on the first trace. The best comes first.
+pub(super) fn try_sites(
+    trials: &mut Trials<'_>,
+    subject: &Subject,
+    sites: &[Vec<Frame>],
+) -> Result<Vec<Advice>, Error> {
+    let suspects = suspects(subject, sites);
+    if suspects.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (bases, progress) = (trials.space.bases.len(), trials.progress);
+    let is_on_threads = trials.tracks[0].measured(RECORDED).is_on_threads;
+    // These runs borrow the first trace's rounds, and are taken out of them again.
+    let rounds = &mut trials.tracks[0].rounds;
+    let first = rounds.measured.len();
+    trials.space.workers().for_each(|worker| rounds.add(worker));
+    for suspect in &suspects {
+        let workers = trials.space.workers();
+        workers.for_each(|worker| rounds.add(&worker.setting_apart(&suspect.apart)));
+    }
+    let begin = |name: &str| {
+        progress(&format!(
+            "trying call sites in pools of their own, on {name}"
+        ))
+    };
+    for _ in 0..if is_on_threads {
+        THREADED_MEMORY_RUNS
+    } else {
+        1
+    } {
+        if !is_complete(rounds.run(Purpose::Memory, |index| index >= first, &begin))? {
+            break;
+        }
+    }
+    let measured = rounds.measured.split_off(first);
+    let (mixed, apart) = measured.split_at(bases);
+    let advise = |(suspect, apart): (&Suspect<'_>, &[Measured])| {
+        let savings = mixed.iter().zip(apart).filter_map(saving).collect();
+        let frame = suspect.frame.clone();
+        (suspect.site, Advice { frame, savings })
+    };
+    let mut all: Vec<_> = suspects
+        .iter()
+        .zip(apart.chunks(bases))
+        .map(advise)
+        .collect();
+    all.sort_by(|a, b| b.1.worth().total_cmp(&a.1.worth()));
+    let mut advised = Vec::new();
+    all.retain(|(site, advice)| {
+        let is_kept = !advice.savings.is_empty() && !advised.contains(site);
+        advised.push(*site);
+        is_kept
+    });
+    Ok(all.into_iter().map(|(_, advice)| advice).collect())
+}
+
+fn suspects<'a>(subject: &Subject, sites: &'a [Vec<Frame>]) -> Vec<Suspect<'a>> {
+    let functions = (!sites.is_empty()).then(|| Functions::new(subject.name(), &subject.tally));
+    let Some(Ok(functions)) = functions else {
+        return Vec::new();
+    };
+    let mut suspects: Vec<Suspect<'_>> = Vec::new();
+    for (site, frames) in sites.iter().enumerate() {
+        let of_site = frames.iter().filter_map(|frame| {
+            let apart = functions.apart(&[frame.name()]).ok()?;
+            (functions.share_of_calls(&apart) <= WRAPPER_SHARE).then_some(Suspect {
+                site,
+                frame,
+                apart,
+            })
+        });
+        for suspect in of_site.take(FUNCTIONS_OF_A_SITE) {
+            if suspects
+                .iter()
+                .all(|it| it.apart.stacks != suspect.apart.stacks)
+            {
+                suspects.push(suspect);
+            }
+        }
+    }
+    suspects.truncate(MOST_FUNCTIONS);
+    suspects
+}
+
+fn saving((mixed, apart): (&Measured, &Measured)) -> Option<Saving> {
+    let [peak, mean] = [Figure::Peak, Figure::Mean].map(|figure| {
+        let margin = Margin {
+            tolerance: LEAST_SAVING,
+            ..figure.margin()
+        };
+        let paired = Paired::new(&mixed.samples(figure), &apart.samples(figure), margin);
+        let is_gain = paired.difference() == Difference::Better;
+        is_gain.then(|| [mixed, apart].map(|it| it.median(figure) as u64))
+    });
+    let is_saving = mixed.is_whole() && apart.is_whole() && peak.or(mean).is_some();
+    is_saving.then(|| Saving {
+        allocator: mixed.name(),
+        peak,
+        mean,
+    })
+}

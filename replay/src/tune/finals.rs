@@ -1,0 +1,186 @@
+//! The narrow part of the search: the few leaders run until the noise test can judge them.
+//!
+//! The finalists are chosen afresh after each round. So one whose first run was lucky drops out, and
+//! the next takes its place.
+
+use super::schedule::{Phase, Schedule};
+use super::trials::{ENOUGH_TIMED_RUNS, Estimate, RECORDED, Trials};
+use crate::Error;
+use crate::compare::{Difference, FEWEST_RUNS, Figure, Purpose, THREADED_MEMORY_RUNS};
+
+/// A finalist that the noise test has not judged by then goes by its medians.
+const MOST_TIMED_RUNS: usize = 15;
+
+/// How the search came out, in indexes of candidates.
+pub(super) struct Standings {
+    /// The recorded set-up, if nothing beats it.
+    pub(super) best: usize,
+    /// Those worth showing: the recorded set-up, and then the others by their scores.
+    pub(super) choices: Vec<usize>,
+    /// False if the time limit or Ctrl-C cut the search short.
+    pub(super) is_finished: bool,
+}
+
+pub(super) fn hold(trials: &mut Trials<'_>, schedule: &Schedule) -> Result<Standings, Error> {
+    let mut may_settle = true;
+    let is_timing_done = loop {
+        let unsettled = if may_settle {
+            unsettled(trials)
+        } else {
+            Vec::new()
+        };
+        if !unsettled.is_empty() {
+            schedule.enter(Phase::Settling);
+            may_settle = trials.run(Purpose::Memory, &unsettled)?;
+            continue;
+        }
+        let mut open = finalists(trials);
+        open.retain(|&index| needs_timing(trials, index));
+        // With no finalist, the recorded set-up is timed only so that its figures are whole.
+        let lacks_time = trials.runs(RECORDED, Purpose::Time) == 0 && schedule.has_time_for(20);
+        if open.is_empty() && !lacks_time {
+            break true;
+        }
+        schedule.enter(Phase::Timing);
+        if !trials.run(Purpose::Time, &open)? {
+            break false;
+        }
+    };
+    let best = best(trials).unwrap_or(RECORDED);
+    Ok(Standings {
+        best,
+        choices: choices(trials, best),
+        is_finished: may_settle && is_timing_done,
+    })
+}
+
+/// Says whether a candidate, by its index, may take one of the places in the finals.
+type Place<'a> = Box<dyn Fn(usize, &Estimate) -> bool + 'a>;
+
+/// The places for those that gain: at any cost, perhaps within the bound, likely so, surely so, and
+/// with no change of library.
+fn places<'a>(trials: &'a Trials<'_>) -> [Place<'a>; 5] {
+    let (bound, is_good) = (trials.bound, |it: &Estimate| it.gains && !it.loses);
+    let keeps_library = |index: usize| trials.space.keeps_library(trials.candidates[index].base);
+    [
+        Box::new(move |_, it| is_good(it)),
+        Box::new(move |_, it| is_good(it) && it.least_cost <= bound),
+        Box::new(move |_, it| is_good(it) && it.cost <= bound),
+        Box::new(move |_, it| is_good(it) && it.most_cost <= bound),
+        Box::new(move |index, it| is_good(it) && it.cost <= bound && keeps_library(index)),
+    ]
+}
+
+/// The leader for each place, and two more points of the trade-off.
+fn finalists(trials: &Trials<'_>) -> Vec<usize> {
+    let leaders = places(trials).map(|place| trials.leader(place));
+    let others = [bargain(trials), opposite(trials)];
+    let mut finalists: Vec<usize> = leaders.into_iter().chain(others).flatten().collect();
+    finalists.sort_unstable();
+    finalists.dedup();
+    finalists
+}
+
+/// The cheapest of those that gain at least half of the most that any does, if it is too slow.
+fn bargain(trials: &Trials<'_>) -> Option<usize> {
+    let good = trials.estimated().filter(|(_, it)| it.gains && !it.loses);
+    let lowest = good.clone().map(|(_, it)| it.score).fold(1.0, f64::min);
+    let lean = good.filter(|(_, it)| it.score <= lowest.midpoint(1.0));
+    let (_, cheapest) = lean.min_by(|a, b| a.1.cost.total_cmp(&b.1.cost))?;
+    let is_as_cheap = |it: &Estimate| it.gains && !it.loses && it.cost <= cheapest.most_cost;
+    let leader = trials.leader(|_, it| is_as_cheap(it));
+    leader.filter(|_| cheapest.cost > trials.bound)
+}
+
+/// A candidate's figure on the first trace, of the kind that the goal is traded against.
+fn traded(trials: &Trials<'_>, index: usize) -> f64 {
+    let figure = match trials.goal {
+        Figure::Time => Figure::Mean,
+        _ => Figure::Time,
+    };
+    trials.tracks[0].samples(index, figure).median()
+}
+
+/// The allocator that is best at its defaults by that other figure, unless it is the recorded one.
+fn opposite(trials: &Trials<'_>) -> Option<usize> {
+    let indexes = trials.estimated().map(|(index, _)| index);
+    let unchanged = indexes.filter(|&index| trials.candidates[index].changes.is_empty());
+    let best = unchanged.min_by(|&a, &b| traded(trials, a).total_cmp(&traded(trials, b)));
+    best.filter(|&index| traded(trials, index) < 0.9 * traded(trials, RECORDED))
+}
+
+/// The leaders, and each of them less one setting, as far as they lack runs for their memory.
+fn unsettled(trials: &mut Trials<'_>) -> Vec<usize> {
+    let tops = places(trials).map(|place| trials.top(place));
+    let mut wanted: Vec<usize> = tops.into_iter().flatten().collect();
+    for index in finalists(trials) {
+        let candidate = trials.candidates[index].clone();
+        let simpler = candidate.changes.iter().map(|&it| candidate.without(it));
+        wanted.extend(simpler.map(|it| trials.enter(&it)).chain([index]));
+    }
+    let is_on_threads = (trials.tracks.iter()).any(|it| it.measured(RECORDED).is_on_threads);
+    let needed = match is_on_threads || trials.goal == Figure::Time {
+        true => THREADED_MEMORY_RUNS,
+        false => 1,
+    };
+    wanted.retain(|&it| trials.finding(it).is_none() && trials.runs(it, Purpose::Memory) < needed);
+    wanted
+}
+
+/// One that cannot win is only shown, and needs no exact time.
+fn needs_timing(trials: &Trials<'_>, index: usize) -> bool {
+    let Some(it) = trials
+        .estimate(index)
+        .filter(|it| it.least_cost <= trials.bound)
+    else {
+        return false;
+    };
+    let is_gain_open = trials
+        .differences(index)
+        .any(|it| it == Difference::Undecided);
+    let needed = match it.gains {
+        false => ENOUGH_TIMED_RUNS,
+        true if is_gain_open || it.most_cost > trials.bound => MOST_TIMED_RUNS,
+        true => FEWEST_RUNS,
+    };
+    trials.runs(index, Purpose::Time) < needed
+}
+
+/// The leader of those within the bound that gain beyond the noise on some trace, and lose on none.
+/// One that has not been timed alone is taken only if no other will do.
+fn best(trials: &Trials<'_>) -> Option<usize> {
+    let wins = |index: usize, it: &Estimate| {
+        let is_better = || trials.differences(index).any(|it| it == Difference::Better);
+        it.gains && !it.loses && it.cost <= trials.bound && is_better()
+    };
+    let is_timed = |index| trials.runs(index, Purpose::Time) >= ENOUGH_TIMED_RUNS;
+    let timed = trials.leader(|index, it| is_timed(index) && wins(index, it));
+    timed.or_else(|| {
+        trials
+            .leader(wins)
+            .filter(|it| finalists(trials).contains(it))
+    })
+}
+
+/// Leaves out a finalist that another beats in both figures, unless it saves a change of library.
+fn choices(trials: &Trials<'_>, best: usize) -> Vec<usize> {
+    let score = |index| trials.estimate(index).map_or(f64::INFINITY, |it| it.score);
+    let keeps_library = |index: usize| trials.space.keeps_library(trials.candidates[index].base);
+    let mut all = [vec![RECORDED, best], finalists(trials)].concat();
+    all.sort_by(|&a, &b| {
+        let by_score = score(a).total_cmp(&score(b));
+        (a != RECORDED)
+            .cmp(&(b != RECORDED))
+            .then(by_score)
+            .then(a.cmp(&b))
+    });
+    all.dedup();
+    let beats = |one: usize, other: usize| {
+        score(one) <= score(other)
+            && traded(trials, one) < traded(trials, other)
+            && (keeps_library(one) || !keeps_library(other))
+    };
+    let is_shown =
+        |&it: &usize| it == RECORDED || it == best || !all.iter().any(|&by| beats(by, it));
+    all.iter().copied().filter(is_shown).collect()
+}

@@ -1,0 +1,223 @@
+//! What can be tried: some allocators, and for each the settings that are worth changing.
+
+use super::{Request, Subject};
+use crate::Error;
+use crate::allocator::{Allocator, Family, LIBRARIES, Setting};
+use crate::compare::{self, recorded_worker};
+use crate::worker::{Limits, Worker};
+
+#[derive(Debug, thiserror::Error)]
+enum Unsuitable {
+    #[error("`null` holds no memory, so it cannot be chosen; leave it out")]
+    Control,
+    #[error("{0} is a pool log and {1} is not; tune each kind by itself")]
+    Mixed(String, String),
+}
+
+/// An allocator whose settings are searched.
+pub(super) struct Base {
+    pub(super) worker: Worker,
+    pub(super) settings: Vec<&'static Setting>,
+}
+
+/// A setting of a base and one of its useful values, each by its index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Change {
+    pub(super) setting: usize,
+    pub(super) value: usize,
+}
+
+/// A base, by its index, with some of its settings changed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Candidate {
+    pub(super) base: usize,
+    /// In order, and at most one for each setting.
+    pub(super) changes: Vec<Change>,
+}
+
+impl Candidate {
+    pub(super) fn unchanged(base: usize) -> Candidate {
+        let changes = Vec::new();
+        Candidate { base, changes }
+    }
+
+    pub(super) fn with(&self, change: Change) -> Candidate {
+        let mut changed = self.without(change);
+        changed.changes.push(change);
+        changed.changes.sort();
+        changed
+    }
+
+    /// With that setting as the base has it.
+    pub(super) fn without(&self, change: Change) -> Candidate {
+        let mut rest = self.clone();
+        rest.changes.retain(|it| it.setting != change.setting);
+        rest
+    }
+}
+
+pub(super) struct Space {
+    /// The first is the set-up that was recorded, which all others are held against.
+    pub(super) bases: Vec<Base>,
+    /// Whether the first is only assumed, as the trace names no allocator that we have.
+    pub(super) is_recorded_assumed: bool,
+    /// A sentence on each library that is left out, and on each trace that ran on another set-up.
+    pub(super) notes: Vec<String>,
+}
+
+impl Space {
+    pub(super) fn new(subjects: &[Subject], request: &Request<'_>) -> Result<Space, Error> {
+        let (first, limits) = (&subjects[0], request.limits);
+        let (pool_logs, others): (Vec<_>, Vec<_>) =
+            subjects.iter().partition(|it| it.is_pool_log());
+        if let Some((pools, malloc)) = pool_logs.first().zip(others.first()) {
+            return Err(Unsuitable::Mixed(pools.name().into(), malloc.name().into()).into());
+        }
+        if !request.workers.iter().all(|it| it.allocator.has_memory()) {
+            return Err(Unsuitable::Control.into());
+        }
+        let known = recorded(first, limits)?;
+        let mut notes = Vec::new();
+        for other in &subjects[1..] {
+            if let (Some(first), Some(own)) = (&known, recorded(other, limits)?)
+                && !own.setup.is_same_as(&first.setup)
+            {
+                let (name, own, first) = (other.name(), own.allocator, &first.allocator);
+                notes.push(format!(
+                    "{name} was recorded on {own}, and is held against {first} like the first trace."
+                ));
+            }
+        }
+        let is_recorded_assumed = known.is_none();
+        let recorded = known.unwrap_or_else(|| Worker::plain(&Allocator::system(), limits));
+        let is_named = !request.workers.is_empty();
+        let workers = match is_named {
+            true => request.workers.to_vec(),
+            false => [vec![recorded.clone()], defaults(first, limits, &mut notes)?].concat(),
+        };
+        let has_threads = subjects.iter().any(|it| it.summary().has_threads());
+        let mut space = Space::of(recorded, &workers, is_named, has_threads);
+        (space.is_recorded_assumed, space.notes) = (is_recorded_assumed, notes);
+        Ok(space)
+    }
+
+    /// If the workers are `named` by the user, the settings that they are given stay as they are.
+    pub(super) fn of(
+        recorded: Worker,
+        workers: &[Worker],
+        is_named: bool,
+        has_threads: bool,
+    ) -> Space {
+        let mut bases = vec![Base {
+            worker: recorded.quiet(),
+            settings: Vec::new(),
+        }];
+        for worker in workers {
+            let worker = worker.with_settings(worker.allocator.isolated()).quiet();
+            let (allocator, identity) = (&worker.allocator, worker.setup.identity());
+            let is_searched = |setting: &&Setting| {
+                let matters =
+                    !setting.useful.is_empty() && (has_threads || !setting.is_for_threads);
+                let is_fixed = is_named && allocator.sets(identity, setting);
+                matters && !is_fixed
+            };
+            let settings = allocator
+                .settings(identity)
+                .into_iter()
+                .filter(is_searched)
+                .collect();
+            let is_same = |base: &&mut Base| base.worker.setup.is_same_as(&worker.setup);
+            match bases.iter_mut().find(is_same) {
+                Some(base) => base.settings = settings,
+                None => bases.push(Base { worker, settings }),
+            }
+        }
+        Space {
+            bases,
+            is_recorded_assumed: false,
+            notes: Vec::new(),
+        }
+    }
+
+    /// Those of the bases.
+    pub(super) fn workers(&self) -> impl Iterator<Item = &Worker> {
+        self.bases.iter().map(|base| &base.worker)
+    }
+
+    pub(super) fn worker(&self, candidate: &Candidate) -> Worker {
+        let base = &self.bases[candidate.base].worker;
+        let settings = self.settings(candidate);
+        base.with_settings(base.allocator.with(base.setup.identity(), &settings))
+    }
+
+    pub(super) fn settings(&self, candidate: &Candidate) -> Vec<(&'static Setting, &'static str)> {
+        let spelt = |change: &Change| {
+            let setting = self.bases[candidate.base].settings[change.setting];
+            (setting, setting.useful[change.value])
+        };
+        candidate.changes.iter().map(spelt).collect()
+    }
+
+    /// Every change that a base allows: the first value of each setting, then the second, and so on.
+    pub(super) fn changes(&self, base: usize) -> Vec<Change> {
+        let settings = self.bases[base].settings.iter().enumerate();
+        let changes = settings
+            .flat_map(|(setting, it)| (0..it.useful.len()).map(move |value| (value, setting)));
+        let mut changes: Vec<(usize, usize)> = changes.collect();
+        changes.sort_unstable();
+        let change = |(value, setting)| Change { setting, value };
+        changes.into_iter().map(change).collect()
+    }
+
+    pub(super) fn is_major(&self, base: usize, change: Change) -> bool {
+        self.bases[base].settings[change.setting].is_major
+    }
+
+    /// Whether a base has the library that was recorded, or is a pool like it.
+    pub(super) fn keeps_library(&self, base: usize) -> bool {
+        let [recorded, own] = [0, base].map(|it| self.bases[it].worker.allocator.library());
+        recorded == own
+    }
+
+    /// How many things a user has to change to get a candidate.
+    pub(super) fn effort(&self, candidate: &Candidate) -> usize {
+        candidate.changes.len() + usize::from(candidate.base != 0)
+    }
+}
+
+/// The set-up that a trace was recorded on, if it says so and we have it.
+fn recorded(subject: &Subject, limits: Limits) -> Result<Option<Worker>, Error> {
+    match subject.is_pool_log() {
+        true => Ok(Some(Worker::plain(&"recorded".parse()?, limits))),
+        false => recorded_worker(&subject.summary().recording, limits),
+    }
+}
+
+fn defaults(
+    subject: &Subject,
+    limits: Limits,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Worker>, Error> {
+    if subject.is_pool_log() {
+        // A class stands in for every pool, and only these two can serve any pool.
+        let serves_all =
+            |class: &&str| subject.classes.len() == 1 || ["mvff", "mv"].contains(class);
+        let mut classes: Vec<&str> = subject.classes.iter().copied().filter(serves_all).collect();
+        classes.extend(classes.is_empty().then_some("mvff"));
+        return compare::workers(&[], &classes, limits, |_| ());
+    }
+    let missing = std::cell::RefCell::new(notes);
+    let note = |error| missing.borrow_mut().push(format!("{error}."));
+    let mut workers = compare::workers(&[], &LIBRARIES, limits, note)?;
+    // jemalloc obeys a program's symbol `malloc_conf`, whatever the program was recorded on.
+    let mut symbol = subject.summary().recording.settings.clone();
+    symbol.retain(|(name, _)| name == "malloc_conf");
+    let name = Family::Jemalloc.name();
+    let jemalloc = workers
+        .iter_mut()
+        .find(|it| it.allocator.library() == Some(name));
+    if let Some((worker, allocator)) = jemalloc.zip(Allocator::recorded(name, "", &symbol)) {
+        *worker = worker.with_settings(allocator);
+    }
+    Ok(workers)
+}
