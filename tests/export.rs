@@ -45,6 +45,28 @@ fn folded_stacks_start_at_the_outermost_frame_and_sum_the_bytes() {
 }
 
 #[test]
+fn the_first_mapping_of_a_pprof_profile_is_the_program() {
+    let scratch = with_trace(&format!(
+        r#"{TWO_SITES}
+        module-load address=0x7000 size=4096 bias=0x7000 path="/gone/libearly.so.1"
+        frame id=3 address=0x7010
+        stack id=3 frame=3 caller=1
+        alloc address=0x10000 size=10 stack=3"#
+    ));
+    scratch
+        .replay(&["export", "t.txt", "--to", "pprof", "-o", "out"])
+        .expect(0);
+    let mut profile = Vec::new();
+    let mut packed =
+        flate2::read::GzDecoder::new(std::fs::File::open(scratch.path("out")).unwrap());
+    std::io::copy(&mut packed, &mut profile).unwrap();
+    // The table of strings gets the mappings' paths in the order of the mappings.
+    let text = String::from_utf8_lossy(&profile);
+    let places = ["/gone/app", "/gone/libearly", "peak_space"].map(|it| text.find(it).unwrap());
+    assert!(places.is_sorted(), "{places:?}");
+}
+
+#[test]
 fn formats_made_of_stacks_say_how_to_get_them() {
     let scratch = with_trace("alloc address=0x10000 size=10");
     for format in ["pprof", "folded"] {

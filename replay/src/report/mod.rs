@@ -35,20 +35,21 @@ pub(crate) use self::standings::Standing;
 pub(crate) use self::survey::Survey;
 pub(crate) use self::tracker::Observation;
 use self::tracker::{Schedule, Usage};
+use crate::Error;
 use crate::allocator::{AllocatorKind, ClassChoice};
 use crate::compare::{Comparison, Figure, Measured, Method, Request, Timing};
-use crate::engine::{Finding, PoolFigures, Threads};
+use crate::engine::{Finding, Outcome, PoolFigures};
 use crate::sites::Names;
 use crate::steps::{Summary, Tape, Translation};
-use crate::system::resident::Resident;
 use crate::system::units::shortened;
 use crate::worker::Worker;
-use crate::{Error, measure};
 
 /// More would neither be told apart in a chart nor keep the page small.
 pub(crate) const MAX_ALLOCATORS: usize = 8;
 /// How many characters of a name the page keeps.
 const MAX_NAME: usize = 160;
+/// The label of `-a recorded`. That name would suggest the recording itself, and this is a replay.
+const SAME_CLASSES: &str = "same pool classes";
 
 /// What a row counts as its footprint.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -135,14 +136,10 @@ impl Analysis {
             survey,
         };
         analysis.add_logged_addresses(&tape)?;
-        let bare = workers
-            .first()
-            .map(|like| measure::bare_worker(like, &tape));
-        let bare = bare.transpose()?;
-        for (index, worker) in workers.iter().enumerate() {
-            begin(&worker.allocator.to_string());
-            let row = analysis.replay(index, &tape, bare)?;
-            analysis.rows.push(row);
+        let measured = &analysis.comparison.measured;
+        let outcomes = observe::replayed(measured, &tape, &analysis.schedule, begin)?;
+        for (index, outcome) in outcomes.into_iter().enumerate() {
+            analysis.rows.push(analysis.replay_row(index, outcome));
         }
         Ok(analysis)
     }
@@ -169,29 +166,19 @@ impl Analysis {
     }
 
     /// The row of the allocator that has this index in the comparison.
-    fn replay(&self, index: usize, tape: &Tape, bare: Option<Resident>) -> Result<Row, Error> {
+    fn replay_row(&self, index: usize, mut outcome: Outcome<Observation>) -> Row {
         let measured = &self.comparison.measured[index];
-        let (worker, is_malloc) = (&measured.worker, measured.worker.allocator.is_malloc());
-        let is_resident = is_malloc || self.is_tree();
-        let job = Observe {
-            schedule: self.schedule.clone(),
-            threads: match measured.is_on_threads {
-                true => Threads::Together,
-                false => Threads::One,
-            },
-            bare: bare.filter(|_| is_malloc),
-        };
-        let mut outcome = match &measured.outcome.finding {
-            Some(finding) => finding.clone().into(),
-            None => worker.run(tape, &job)?,
-        };
+        let allocator = &measured.worker.allocator;
+        let is_resident = allocator.is_malloc() || self.is_tree();
         if is_resident && outcome.finding.is_none() {
             self.take_measured_figures(measured, &mut outcome.seen);
         }
-        Ok(Row {
-            label: match worker.allocator.kind {
-                AllocatorKind::Pools(ClassChoice::Recorded) => "same pool classes".to_owned(),
-                _ => measured.label(),
+        let is_recorded = matches!(allocator.kind, AllocatorKind::Pools(ClassChoice::Recorded));
+        Row {
+            label: match (is_recorded, self.survey.has_pool_classes()) {
+                (true, true) => SAME_CLASSES.to_owned(),
+                (true, false) => "mvff (the log names no class)".to_owned(),
+                (false, _) => measured.label(),
             },
             footprint: match is_resident {
                 true => Footprint::Resident,
@@ -200,7 +187,7 @@ impl Analysis {
             measured: Some(index),
             seen: outcome.finding.map_or(Ok(outcome.seen), Err),
             pools: outcome.pools,
-        })
+        }
     }
 
     /// Puts the comparison's resident memory in the place of what the observed replay read.

@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::pieces::Location;
 use super::pools::PoolCurves;
 use super::tracker::{Observation, Schedule, Tracker};
-use crate::Error;
+use crate::compare::{Figure, Measured};
 use crate::engine::{Engine, Outcome, Performed, Progress, Stop, Threads, Watcher};
 use crate::steps::{Batches, Block, Moment, Op, PoolId, Step, Tape};
-use crate::system::locked;
 use crate::system::resident::{Gauge, Resident, touch};
+use crate::system::{locked, parallel};
 use crate::worker::{Job, Task};
+use crate::{Error, measure};
 
 /// Resident memory is read before a free if it could have passed its peak by this part of it...
 const GROWTH_PARTS: u64 = 256;
@@ -40,14 +41,47 @@ pub(super) fn logged(tape: &Tape, schedule: &Schedule) -> Result<(Observation, b
     Ok(tracker.finish())
 }
 
+/// What one more replay of each measured allocator shows. One that has failed keeps its finding.
+pub(super) fn replayed(
+    all: &[Measured],
+    tape: &Tape,
+    schedule: &Schedule,
+    begin: &(dyn Fn(&str) + Sync),
+) -> Result<Vec<Outcome<Observation>>, Error> {
+    let Some(first) = all.first() else {
+        return Ok(Vec::new());
+    };
+    let bare = measure::bare_worker(&first.worker, tape)?;
+    // Replays run side by side only while a few times the largest peak fits for each of them.
+    let largest = all.iter().map(|it| it.median(Figure::Peak) as u64).max();
+    let room = first.worker.limits.memory / largest.unwrap_or(0).saturating_mul(8).max(1);
+    let jobs = parallel::default_jobs().min(room as usize);
+    let outcomes = parallel::map(all, jobs, |measured| {
+        begin(&measured.name());
+        let job = Observe {
+            schedule: schedule.clone(),
+            threads: match measured.is_on_threads {
+                true => Threads::Together,
+                false => Threads::One,
+            },
+            bare: measured.worker.allocator.is_malloc().then_some(bare),
+        };
+        match &measured.outcome.finding {
+            Some(finding) => Ok(finding.clone().into()),
+            None => measured.worker.run(tape, &job),
+        }
+    });
+    outcomes.into_iter().collect()
+}
+
 /// The job of a replay that follows where the blocks go. It is made as a measured run is: on the
 /// same threads and clock, and touching the same pages.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Observe {
-    pub(super) schedule: Schedule,
-    pub(super) threads: Threads,
+    schedule: Schedule,
+    threads: Threads,
     /// For a malloc library: what a worker has resident when none is preloaded.
-    pub(super) bare: Option<Resident>,
+    bare: Option<Resident>,
 }
 
 impl Job for Observe {

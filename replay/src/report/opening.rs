@@ -1,6 +1,6 @@
 //! The report in a few sentences, for the page and the terminal alike.
 
-use super::{Analysis, Footprint, Observation, Row, Standing};
+use super::{Analysis, Footprint, Observation, Row, SAME_CLASSES, Standing};
 use crate::compare::Verdict;
 use crate::sites;
 use crate::system::units::{Bytes, Count, counted, percent};
@@ -88,7 +88,7 @@ pub(crate) fn sentences(analysis: &Analysis) -> Vec<String> {
 /// What a sentence calls a row.
 fn subject(label: &str) -> &str {
     match label {
-        "same pool classes" => "a replay on the same pool classes",
+        SAME_CLASSES => "a replay on the same pool classes",
         _ => label,
     }
 }
