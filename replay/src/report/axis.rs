@@ -47,6 +47,16 @@ impl Axis {
         ((scaled / u128::from(self.length())) as usize).min(self.columns() - 1)
     }
 
+    /// How many columns there are from the start to the end of the process that has this shape.
+    pub(super) fn columns_until_end_of(self, shape: &Shape) -> usize {
+        let end = Moment {
+            event: shape.events[1],
+            micros: shape.lifetime[1],
+            thread: 0,
+        };
+        self.column(end) + 1
+    }
+
     /// Converts a curve of [`COLUMNS`] values, for an axis that may be too short to have so many.
     pub(super) fn fit(self, curve: &[u64]) -> Vec<u64> {
         let start = |column| column * curve.len() / self.columns();

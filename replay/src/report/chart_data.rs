@@ -36,7 +36,7 @@ pub(super) fn of(analysis: &Analysis, pool_replays: &[Option<&Row>]) -> Value {
     let process = analysis.process.processes[analysis.process.chosen].choice();
     json!({
         "axis": axis,
-        "events": analysis.schedule.map_events,
+        "events": analysis.live.fullest_events,
         "live": analysis.live.bytes,
         "liveName": match analysis.is_tree() {
             true => format!("live in process {process}"),

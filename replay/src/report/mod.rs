@@ -115,11 +115,16 @@ impl Analysis {
             timing: Timing::None,
             always_checks_itself: !workers.is_empty(),
         };
-        let comparison = Comparison::new(&translation, request, begin)?;
-        let axis = Axis::of(&translation.tape.shape);
+        let tree = survey.tree.as_ref().map(Translation::new).transpose()?;
+        let measured = tree.as_ref().unwrap_or(&translation);
+        let comparison = Comparison::new(measured, request, begin)?;
+        let axis = Axis::of(&measured.tape.shape);
         let Translation { summary, tape, .. } = translation;
         let pools = pools::with_curves(&summary);
-        let live = LiveCurve::new(&tape, axis, &pools)?;
+        let mut live = LiveCurve::new(&tape, axis, &pools)?;
+        // One process of a tree may end long before the axis does.
+        let columns = axis.columns_until_end_of(&tape.shape);
+        live.bytes[columns..].fill(0);
         let mut analysis = Analysis {
             comparison,
             process: summary,
@@ -127,7 +132,7 @@ impl Analysis {
             unusable: None,
             schedule: Schedule {
                 axis,
-                map_events: live.fullest_events.clone(),
+                map_events: live.fullest_events[..columns].to_vec(),
                 pins_at,
                 pools,
             },
@@ -215,7 +220,7 @@ impl Analysis {
 
     /// Whether the footprints are those of a whole process tree.
     pub(crate) fn is_tree(&self) -> bool {
-        false
+        self.comparison.source.is_tree()
     }
 
     pub(crate) fn has_stacks(&self) -> bool {

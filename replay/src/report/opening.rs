@@ -43,7 +43,8 @@ impl Analysis {
         self.is_tree().then(|| {
             format!(
                 "Footprints are of all processes together, with shared pages counted once. The heap \
-                 maps, call sites and blocks are of process {process} alone, which allocates most."
+                 maps, pools, call sites and blocks are of process {process} alone, which allocates \
+                 most."
             )
         })
     }
@@ -232,7 +233,12 @@ fn peak_site(analysis: &Analysis) -> Option<String> {
     let sites = analysis.peak_sites();
     let largest = sites.first()?;
     Some(format!(
-        "Of the bytes live at the peak, {} come from {}.",
+        "Of the bytes live at {} peak, {} come from {}.",
+        if analysis.is_tree() {
+            "the busiest process's"
+        } else {
+            "the"
+        },
         percent(
             largest.figures.peak_bytes,
             analysis.process.calls.peak_live_bytes

@@ -43,6 +43,8 @@ struct Birth {
 
 #[derive(Default)]
 pub(crate) struct Survey {
+    /// The tree that the surveyed process stands for, if one was asked for.
+    pub(super) tree: Option<Source>,
     pub(super) tally: Tally,
     /// Requests by [`size_class`].
     pub(super) sizes: Histogram,
@@ -64,13 +66,14 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    /// Surveys a trace while it is translated.
+    /// Surveys a trace while it is translated. Of a process tree it takes the busiest process.
     pub(crate) fn take(source: &Source) -> Result<(Survey, Translation), Error> {
         let (mut survey, mut lives) = (Survey::default(), Lives::default());
-        let translation = Translation::showing(source, |steps| {
+        let translation = Translation::showing(&source.alone(), |steps| {
             steps.iter().for_each(|step| survey.apply(step, &mut lives));
         })?;
         survey.never_freed = (lives.blocks, lives.bytes);
+        survey.tree = source.is_tree().then(|| source.clone());
         Ok((survey, translation))
     }
 

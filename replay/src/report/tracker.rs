@@ -14,7 +14,7 @@ use crate::steps::{Block, Moment, Step};
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Schedule {
     pub(super) axis: Axis,
-    /// For each column of the heap map, the event that it shows.
+    /// For each column of the heap map until the process ends, the event that it shows.
     pub(super) map_events: Vec<u64>,
     /// The event at which to count pinned pages, if not where they are most.
     pub(super) pins_at: Option<u64>,
@@ -204,6 +204,8 @@ impl Tracker {
         let mut drawings = last_drawings.into_iter();
         let overlaps = self.overlaps
             || drawings.any(|(column, pages)| self.bands.draw(column, pages) == Err(Overlap));
+        let mut pinned = self.pinned.finish(axis);
+        pinned[self.schedule.map_events.len()..].fill(0);
         let seen = Observation {
             usage: Usage {
                 peak: peak.footprint,
@@ -215,7 +217,7 @@ impl Tracker {
             pinning: self.pinning,
             mean_pinned: (self.pinned_sum / u128::from(end.event - self.first_event)) as u64,
             survivors: pins::charge(&at_pinning),
-            pinned: self.pinned.finish(axis),
+            pinned,
             map: self.bands.finish(),
             pools: Vec::new(),
         };
