@@ -43,6 +43,25 @@ fn memory(result: &Value) -> [u64; 3] {
 }
 
 #[test]
+fn a_report_has_the_trees_memory_and_names_the_process_of_its_maps() {
+    let scratch = scratch_with(&prefork());
+    let report = crate::report::report(&scratch, "t.txt", &["-a", "system", "--process", "all"]);
+    let (row, mebibytes) = (&report["results"][0], |it: &Value| {
+        (it.as_u64().unwrap() + MIB / 2) / MIB
+    });
+    let figures = [
+        &row["peak"]["footprint_bytes"],
+        &row["mean_rss_bytes"],
+        &row["curve"][60],
+        &row["curve"][180],
+    ];
+    assert_eq!(figures.map(mebibytes), [56, 44, 56, 32]);
+    assert_eq!(row["peak"]["hole_bytes"], Value::Null);
+    let page = crate::report::page(&scratch);
+    assert!(page.contains("all 4 processes") && page.contains(":1 alone"));
+}
+
+#[test]
 fn what_forks_share_counts_once() {
     let scratch = scratch_with(&prefork());
     for allocator in ["system", "mvff"] {
