@@ -260,3 +260,27 @@ fn advice_on_stacks_fits_the_trace() {
         }
     }
 }
+
+#[test]
+fn tune_draws_the_choices_of_its_json() {
+    let scratch = with_trace(
+        "pool-create pool=0x1 class=mfs:extend-by=1M,unit-size=32
+        alloc pool=0x1 address=0x20000 size=32",
+    );
+    let tune =
+        |more: &[&str]| scratch.replay(&[&["tune", "t.txt", "--time-limit=2"], more].concat());
+    let tuned = tune(&["-o", "r.html", "--json"]).expect(0).json();
+    let drawn = &data_of_page(&scratch)["charts"][0]["choices"];
+    let choices = tuned["choices"].as_array().unwrap();
+    assert_eq!(drawn.as_array().unwrap().len(), choices.len());
+    for (index, choice) in choices.iter().enumerate() {
+        assert_eq!(drawn[index]["bytes"], choice["mean_rss_bytes"]);
+        assert_eq!(drawn[index]["isBest"], choice["best"]);
+    }
+    assert!(
+        tune(&["-o", "t.txt"])
+            .expect(2)
+            .stderr
+            .contains("also an input")
+    );
+}

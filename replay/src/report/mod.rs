@@ -24,6 +24,7 @@ mod site_names;
 mod standings;
 mod survey;
 mod tracker;
+pub(crate) mod tradeoff;
 mod traffic;
 
 use self::axis::Axis;

@@ -16,11 +16,11 @@ use super::{Status, apart, terminal};
 use crate::Error;
 use crate::allocator::Allocator;
 use crate::compare::Figure;
-use crate::report::{Analysis, Survey, notable};
+use crate::report::{Analysis, Survey, notable, tradeoff};
 use crate::sites::Frame;
 use crate::steps::Source;
-use crate::system::interrupt;
-use crate::tune::{self, Launcher, Order, Program, Request, Subject};
+use crate::system::{interrupt, output};
+use crate::tune::{self, Launcher, Live, Order, Program, Request, Subject, Tuning};
 use crate::verify::history;
 use crate::worker::{Limits, Worker};
 
@@ -69,6 +69,9 @@ pub(super) struct Args {
     timeout: TimeoutArgs,
     #[command(flatten)]
     budget: BudgetArgs,
+    /// Write the trade-off of memory against time as a page with a chart
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -97,6 +100,35 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
+    let describe = |(tuning, live): &(Tuning, Option<Live>)| {
+        text::describe(tuning, live.as_ref(), !args.command.is_empty())
+    };
+    let takes_stdout = args.output.as_ref().is_some_and(|path| path == "-");
+    if takes_stdout && args.json {
+        return Err(Misuse::PageAndJsonPrinted.into());
+    }
+    let result = match &args.output {
+        Some(path) => {
+            output::refuse_input(path, &[&[args.input.path()], &args.more[..]].concat())?;
+            // The file is begun first, so that a bad path is refused before the long search.
+            output::write_file(path, |file| {
+                let result = search(args)?;
+                let written = tradeoff::write(&result.0, &describe(&result), file);
+                written.map_err(Error::io(path.display())).map(|()| result)
+            })?
+        }
+        None => search(args)?,
+    };
+    if args.json {
+        terminal::print_json(&json::describe(&result.0, result.1.as_ref())?)?;
+    } else if !takes_stdout {
+        terminal::print(&describe(&result))?;
+    }
+    Ok(Status::Done)
+}
+
+/// The result of the search, and that of the live runs if there were any.
+fn search(args: &Args) -> Result<(Tuning, Option<Live>), Error> {
     let (start, program) = (Instant::now(), Program::new(&args.command)?);
     let spinner = terminal::spinner().with_message("translating");
     let progress = |doing: &str| spinner.set_message(doing.to_owned());
@@ -141,16 +173,7 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     interrupt::catch();
     let mut tuning = tune::tune(&subjects, &request, &progress)?;
     let live = program.and_then(|it| it.confirm(&mut tuning, first, args.time_limit, &progress));
-    drop(spinner);
-    match args.json {
-        true => terminal::print_json(&json::describe(&tuning, live.as_ref())?),
-        false => terminal::print(&text::describe(
-            &tuning,
-            live.as_ref(),
-            !args.command.is_empty(),
-        )),
-    }?;
-    Ok(Status::Done)
+    Ok((tuning, live))
 }
 
 /// As the report ranks them: by the recorded addresses or, if those are of no use, by glibc's.
