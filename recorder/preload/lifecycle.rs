@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::session::Session;
 use crate::wire::{kind, sys};
-use crate::{large, real};
+use crate::{large, pause, real};
 
 unsafe extern "C" {
     /// What `pthread_atfork` calls. That itself is not in the shared C library.
@@ -25,7 +25,7 @@ pub(crate) static MAY_SHARE_MEMORY: AtomicBool = AtomicBool::new(false);
 /// Registers handlers for fork and exit. Unlike our wrappers, they also see the forks and exits
 /// that the C library makes itself, as in `daemon`.
 pub(crate) fn register_handlers() {
-    __register_atfork(before_fork, after_fork, after_fork, null_mut());
+    __register_atfork(before_fork, after_fork, after_fork_in_child, null_mut());
     on_exit(exiting, null_mut());
 }
 
@@ -43,6 +43,13 @@ extern "C" fn after_fork() {
             .local
             .last_fork
             .set(session.producer.after_fork(&session.local.thread));
+    }
+}
+
+extern "C" fn after_fork_in_child() {
+    after_fork();
+    if let Some(session) = Session::current() {
+        pause::note_fork(session.local.last_fork.get());
     }
 }
 

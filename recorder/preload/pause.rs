@@ -3,7 +3,7 @@
 //! The program could measure it itself with `mincore`, but a seccomp filter might kill it for that.
 //! A pause needs only `futex`, which every threaded program may call.
 
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicU64, Ordering};
 use core::time::Duration;
 
 use crate::large;
@@ -18,6 +18,22 @@ const WAITS: u64 = 20;
 const BYTES_PER_WAIT: u64 = 2 << 30;
 /// In deciding whether a process is worth a pause at its end, each record counts as this many bytes.
 const BYTES_PER_RECORD: u64 = 256;
+/// What a forked child has from its parent counts as at most this many. A server's children would
+/// otherwise all pause, even those that only go on to exec.
+const MAX_INHERITED_BYTES: u64 = 4 << 20;
+
+/// The [`weight`] that this process had when it was forked.
+static INHERITED: AtomicU64 = AtomicU64::new(0);
+
+/// How many bytes a process with so many records counts as.
+fn weight(records: u64) -> u64 {
+    large::live_bytes().saturating_add(records * BYTES_PER_RECORD)
+}
+
+/// To be called in a forked child, with the fork's ticket.
+pub(crate) fn note_fork(ticket: u64) {
+    INHERITED.store(weight(ticket), Ordering::Relaxed);
+}
 
 impl Session {
     /// Writes a `MEASURE_` record and waits until the collector has dealt with it. It does neither
@@ -66,7 +82,8 @@ impl Session {
     /// To be called when the process is about to exit or exec.
     pub(crate) fn before_end(self) {
         let records = self.write(kind::NOTHING, []);
-        let bytes = large::live_bytes().saturating_add(records * BYTES_PER_RECORD);
+        let inherited = INHERITED.load(Ordering::Relaxed);
+        let bytes = weight(records).saturating_sub(inherited) + inherited.min(MAX_INHERITED_BYTES);
         self.pause_for(kind::MEASURE_PROCESS, 0, bytes.max(LARGE_BYTES));
         self.mark_running_threads(true);
     }
