@@ -47,7 +47,11 @@ fn a_corpus_fails_until_it_is_blessed_for_that_allocator() {
     let scratch = corpus(Scratch::new());
     has(
         &check(&scratch, &[], 1),
-        &["No baseline for recorded.", "2 failed", "--bless"],
+        &[
+            "No baseline for recorded.",
+            "2 verified but not yet blessed",
+            "--bless",
+        ],
     );
     has(
         &check(&scratch, &["--bless"], 0),
@@ -220,7 +224,7 @@ fn a_trace_is_not_left_out_for_its_name_nor_a_lost_one_for_a_shells_pattern() {
     scratch.replay(&bless).expect(0);
     has(
         &check(&scratch, &[], 1),
-        &["FAILED corpus/makefile.evlog", "ok corpus/run.py"],
+        &["new corpus/makefile.evlog", "ok corpus/run.py"],
     );
     fs::remove_file(scratch.path("corpus/run.py")).unwrap();
     let expanded = ["check", "corpus/churn.evlog", "corpus/run.py.baseline"];

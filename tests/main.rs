@@ -5,6 +5,7 @@ mod check;
 mod corpora;
 mod docs;
 mod export;
+mod fuzz;
 mod imports;
 mod interface;
 mod layout;

@@ -158,3 +158,48 @@ fn a_contradiction_comes_with_the_history_of_its_address() {
         );
     }
 }
+
+#[test]
+fn a_programs_own_pool_is_held_to_the_addresses_that_it_gave_out() {
+    let scratch = Scratch::new();
+    let start = "alloc address=0x1000 size=4096\npool-create pool=0xb\n\
+                 alloc pool=0xb address=0x1000 size=100 align=16\n";
+    for (last, kind) in [
+        ("address=0x1050 size=100 align=16", Some("overlap")),
+        ("address=0x1073 size=100 align=16", Some("misaligned")),
+        ("address=0x1064 size=100", None),
+    ] {
+        scratch.write("own.txt", format!("{start}alloc pool=0xb {last}\n"));
+        let ran = scratch.replay(&["own.txt", "--verify", "--json"]);
+        let ran = ran.expect(kind.is_some().into()).json();
+        assert_eq!(ran["finding"]["kind"].as_str(), kind, "{ran:#}");
+        // The pool's blocks lie in the block from malloc.
+        assert_eq!(ran["peak_live_bytes"], 4096);
+    }
+}
+
+#[test]
+fn tables_that_would_pass_the_budget_are_refused_and_the_allocator_is_not_blamed() {
+    let scratch = Scratch::new();
+    let allocs = (1..=450_000).map(|n| format!("alloc address={:#x} size=16\n", n * 16));
+    scratch.write("many.txt", allocs.collect::<String>());
+    let args = ["many.txt", "--verify", "-asystem", "--memory-budget=45M"];
+    let said = scratch.replay(&args).expect(2).stderr;
+    assert!(said.contains("too little memory to verify"), "{said}");
+}
+
+#[test]
+fn what_the_program_never_touched_counts_against_no_budget() {
+    let scratch = Scratch::new();
+    let allocs = (1..=200_u64).map(|n| format!("alloc address={:#x} size=30000000\n", n << 25));
+    let trace = "touch-tracking min_size=131072\n".to_owned() + &allocs.collect::<String>();
+    scratch.write("sparse.txt", trace);
+    let args = [
+        "check",
+        "sparse.txt",
+        "--verify-only",
+        "-asystem",
+        "--memory-budget=4M",
+    ];
+    scratch.replay(&args).expect(0);
+}

@@ -505,4 +505,48 @@ events! {
         /// How often it called `malloc_usable_size`.
         usable_size_calls: u64,
     }
+
+    /// Verification makes the next call through this entry point of a malloc library.
+    80 "via" Via {
+        /// As in `aligned_alloc` or `free_sized`.
+        function: Text,
+        /// For `calloc` and `reallocarray`, the number of elements, or 0 for one.
+        count: u64,
+    }
+    /// Verification makes a call that may be refused or has to be, and frees any block it returns.
+    81 "attempt" Attempt {
+        /// As in `calloc`. One that releases a block is given null.
+        function: Text,
+        /// The size to pass.
+        size: u64,
+        /// The count or the alignment to pass, if the function takes one.
+        argument: u64,
+        /// The size of a block that is made for the function to resize, or 0 for null.
+        from: u64,
+    }
+    /// Verification allocates blocks until one is refused, and frees them.
+    82 "exhaust" Exhaust {
+        /// The pool, or null for the malloc heap.
+        pool: Address,
+        /// The size of each block.
+        size: u64,
+        /// Their alignment, or 0 for none.
+        align: u64,
+    }
+    /// If no block is live, verification expects the malloc heap to grant one, and frees it.
+    83 "largest" Largest {
+        /// A size that the heap grants when it is unused.
+        size: u64,
+    }
+    /// Verification forks a child, which uses malloc and exits.
+    84 "fork" Fork {}
+    /// The rest of the trace is a cycle. Verification frees what it leaves, and plays it again.
+    85 "repeat" Repeat {
+        /// How often in all, or 0 until the memory levels off or is seen to leak.
+        times: u64,
+    }
+    /// Verification runs the threads at once, not in turn. It must precede the first block.
+    86 "race" Race {}
+    /// From here on, verification uses all of each block that `malloc_usable_size` reports.
+    87 "usable-sizes" UsableSizes {}
 }

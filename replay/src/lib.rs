@@ -64,3 +64,7 @@ struct Manual;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/tuning.md")]
 struct TuningGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/fuzzing.md")]
+struct FuzzingGuide;

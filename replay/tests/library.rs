@@ -4,6 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::fmt::Write;
 use std::fs;
 use std::ptr::NonNull;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use heapreplay::Gate;
@@ -201,4 +202,99 @@ fn an_empty_corpus_fails_the_test() {
     gate(Flaw::None)
         .verify(TempDir::new().unwrap().path())
         .assert_passed();
+}
+
+/// The system's allocator behind a lock. With `halves`, a resize keeps only half of a block.
+struct Locked {
+    lock: Mutex<()>,
+    halves: bool,
+}
+
+// SAFETY: the blocks are the system allocator's. A test that sets `halves` uses it only in a `Gate`.
+unsafe impl GlobalAlloc for Locked {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let _held = self.lock.lock();
+        if layout.size() == 3333 && self.halves {
+            refuse(layout.size());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(block, layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promise, and a block that was resized has at least one byte.
+        unsafe {
+            let resized = System.realloc(block, layout, size);
+            if self.halves && !resized.is_null() && size > layout.size() {
+                resized.add(layout.size() / 2).write(0);
+            }
+            resized
+        }
+    }
+}
+
+/// A panic cannot unwind out of this, so it aborts.
+extern "C" fn refuse(size: usize) {
+    panic!("no class for {size} bytes");
+}
+
+fn locked(halves: bool) -> Locked {
+    let lock = Mutex::new(());
+    Locked { lock, halves }
+}
+
+#[test]
+fn fuzzing_hands_over_a_trace_and_a_test_that_fail_only_on_the_faulty_allocator() {
+    let (folder, faulty, sound) = (TempDir::new().unwrap(), locked(true), locked(false));
+    let gate = |allocator| Gate::global("mine", allocator).timeout(Duration::from_secs(60));
+    let fuzz = |allocator| {
+        gate(allocator)
+            .seed(1)
+            .shrink_into(folder.path())
+            .fuzz(Duration::from_secs(2))
+    };
+    fuzz(&sound).assert_passed();
+    let report = fuzz(&faulty);
+    assert!(
+        !report.passed() && report.to_string().contains("seed 1"),
+        "{report}"
+    );
+    let read = |name: &str| fs::read_to_string(folder.path().join("mine").join(name)).unwrap();
+    let (trace, test) = (read("lost_contents-1.txt"), read("lost_contents-1.rs"));
+    assert!(
+        trace.lines().skip(1).all(|line| test.contains(line)),
+        "{test}"
+    );
+    assert!(!gate(&faulty).verify_text(&trace).passed());
+    gate(&sound).verify_text(&trace).assert_passed();
+}
+
+#[test]
+fn a_panic_that_aborts_keeps_its_message() {
+    let faulty = locked(true);
+    let report = Gate::global("mine", &faulty).verify_text("alloc address=0x10 size=3333");
+    let expected = "panicked and aborted: no class for 3333 bytes";
+    assert!(report.to_string().contains(expected), "{report}");
+}
+
+#[test]
+fn a_lock_that_another_thread_holds_at_the_fork_is_no_hang() {
+    let (sound, timeout) = (locked(false), Duration::from_millis(300));
+    let (tell, told) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let _held = sound.lock.lock();
+            tell.send(()).unwrap();
+            std::thread::sleep(2 * timeout);
+        });
+        told.recv().unwrap();
+        let gate = Gate::global("mine", &sound).timeout(timeout);
+        gate.verify_text("alloc address=0x10 size=8")
+            .assert_passed();
+    });
 }

@@ -19,6 +19,10 @@ signatures! {
     Gate::timeout => fn(Gate, Duration) -> Gate;
     Gate::verify => fn(&Gate, PathBuf) -> Report;
     Gate::check => fn(&Gate, PathBuf) -> Report;
+    Gate::race => fn(Gate, bool) -> Gate;
+    Gate::seed => fn(Gate, u64) -> Gate;
+    Gate::fuzz => fn(Gate, Duration) -> Report;
+    Gate::verify_text => fn(&Gate, &str) -> Report;
     Report::passed => fn(&Report) -> bool;
     Report::assert_passed => fn(&Report);
 }

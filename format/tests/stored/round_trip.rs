@@ -24,7 +24,7 @@ fn bytes() -> impl Strategy<Value = Text> {
     ]
 }
 
-const KINDS: u8 = 42;
+const KINDS: u8 = 50;
 
 #[rustfmt::skip]
 fn event(kind: u8, [a, b, c, size, align, d]: [u64; 6], [text, other]: [Text; 2], flag: bool) -> Event {
@@ -73,6 +73,14 @@ fn event(kind: u8, [a, b, c, size, align, d]: [u64; 6], [text, other]: [Text; 2]
         38 => Event::Touch { address, offset: align, size },
         39 => Event::Resident { heap: a, other: b, heap_share: c, other_share: d },
         40 => Event::Usage { peak_heap: a, cpu_micros: b, usable_size_calls: c },
+        41 => Event::Via { function: text, count: a },
+        42 => Event::Attempt { function: text, size, argument: a, from: b },
+        43 => Event::Exhaust { pool, size, align },
+        44 => Event::Largest { size },
+        45 => Event::Fork {},
+        46 => Event::Repeat { times: a },
+        47 => Event::Race {},
+        48 => Event::UsableSizes {},
         _ => match a % 5 {
             0 => Event::Mark { text },
             1 => Event::Discarded { reason: text },

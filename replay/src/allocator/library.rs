@@ -80,6 +80,8 @@ pub(crate) struct Preload {
     pub(crate) name: String,
     /// The library, if workers must reach it through a descriptor that they inherit.
     pub(crate) file: Option<Arc<File>>,
+    /// The runtime of the sanitizer that the library was built with.
+    pub(crate) sanitizer: Option<String>,
 }
 
 impl Preload {
@@ -87,27 +89,44 @@ impl Preload {
         let file = File::open(path).map_err(Error::io(path))?;
         let absolute = std::path::absolute(path).map_err(Error::io(path))?;
         // The loader splits its list at spaces and colons, and expands what follows a dollar.
-        Ok(
-            match absolute
-                .to_str()
-                .filter(|name| !name.contains([' ', ':', '$']))
-            {
-                Some(name) => Preload {
-                    name: name.to_owned(),
-                    file: None,
-                },
-                None => Preload {
-                    name: format!("/proc/self/fd/{}", file.as_raw_fd()),
-                    file: Some(Arc::new(file)),
-                },
-            },
-        )
+        let name = (absolute.to_str()).filter(|name| !name.contains([' ', ':', '$']));
+        Ok(Preload {
+            name: name.map_or(format!("/proc/self/fd/{}", file.as_raw_fd()), str::to_owned),
+            sanitizer: sanitizer_of(&file),
+            file: name.is_none().then(|| Arc::new(file)),
+        })
     }
 
     /// Whether the loader's name for an object is this library's.
     pub(crate) fn is(&self, object: &str) -> bool {
         Path::new(object).ends_with(&self.name)
     }
+}
+
+#[cfg(feature = "cli")]
+fn sanitizer_of(library: &File) -> Option<String> {
+    use object::{Object, ObjectSection};
+    const RUNTIMES: [&str; 4] = [
+        "libasan.so",
+        "libtsan.so",
+        "libclang_rt.asan",
+        "libclang_rt.tsan",
+    ];
+    let contents = object::ReadCache::new(library);
+    let elf = object::File::parse(&contents).ok()?;
+    // Among these strings are the names of the libraries that it needs.
+    let strings = elf.section_by_name(".dynstr")?.data().ok()?;
+    let mut names = strings
+        .split(|&byte| byte == 0)
+        .filter_map(|it| str::from_utf8(it).ok());
+    let runtime = names.find(|name| RUNTIMES.iter().any(|it| name.starts_with(it)));
+    runtime.map(str::to_owned)
+}
+
+/// Only the command preloads libraries.
+#[cfg(not(feature = "cli"))]
+fn sanitizer_of(_: &File) -> Option<String> {
+    None
 }
 
 /// The loader's name for the object that defines a function.

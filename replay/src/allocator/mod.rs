@@ -3,6 +3,7 @@
 mod backend;
 mod choice;
 mod control;
+mod entry;
 mod global;
 mod identity;
 pub(crate) mod library;
@@ -18,6 +19,7 @@ use std::str::FromStr;
 
 pub(crate) use self::backend::Backend;
 pub(crate) use self::choice::ClassChoice;
+pub(crate) use self::entry::{Answer, Arguments, Entry};
 pub(crate) use self::identity::{Family, Identity, Version};
 pub(crate) use self::malloc::Malloc;
 pub(crate) use self::null::Null;

@@ -86,7 +86,10 @@ pub(super) fn finding_json(finding: &Finding) -> Value {
 
 pub(super) fn explained_json(explained: &Explained) -> Value {
     let mut object = finding_json(&explained.finding);
-    merge(&mut object, json!({ "histories": explained.histories }));
+    merge(
+        &mut object,
+        json!({ "histories": explained.histories, "backtrace": explained.backtrace }),
+    );
     object
 }
 

@@ -5,7 +5,8 @@ use std::ffi::{c_char, c_int};
 use crate::worker::{self, JobKind};
 use crate::{measure, report, verify};
 
-const JOBS: [JobKind; 5] = [
+const JOBS: &[JobKind] = &[
+    JobKind::of::<verify::survey::Survey>(),
     JobKind::of::<verify::Trial>(),
     JobKind::of::<measure::Idle>(),
     JobKind::of::<measure::Run>(),
@@ -20,5 +21,5 @@ const JOBS: [JobKind; 5] = [
 /// The arguments are the process's own, and the global allocator has not been used yet.
 pub unsafe extern "C" fn serve_if_worker(count: c_int, arguments: *const *const c_char) {
     // SAFETY: the caller's promise.
-    unsafe { worker::serve_if_worker(count, arguments, &JOBS) }
+    unsafe { worker::serve_if_worker(count, arguments, JOBS) }
 }

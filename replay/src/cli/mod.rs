@@ -7,6 +7,7 @@ mod convert;
 mod dump;
 mod export;
 mod figures;
+mod fuzz;
 mod input;
 #[cfg(feature = "internals")]
 pub mod internals;
@@ -65,6 +66,7 @@ enum Command {
     Tune(tune::Args),
     Trial(tune::TrialArgs),
     Check(check::Args),
+    Fuzz(fuzz::Args),
     Shrink(shrink::Args),
     Stats(stats::Args),
     Dump(dump::Args),
@@ -132,6 +134,7 @@ fn execute(command: Command) -> Result<Status, Error> {
         Command::Tune(args) => tune::execute(&args),
         Command::Trial(args) => tune::trial(&args),
         Command::Check(args) => check::execute(&args),
+        Command::Fuzz(args) => fuzz::execute(&args),
         Command::Shrink(args) => shrink::execute(&args),
         Command::Stats(args) => stats::execute(&args),
         Command::Dump(args) => dump::execute(&args),

@@ -15,13 +15,13 @@ use crate::Error;
 use crate::allocator::Allocator;
 use crate::compare::{Comparison, Timing};
 use crate::engine::{
-    Engine, ExtentSurvey, Fault, Outcome, PlacementCheck, Placements, Replay, Threads,
+    Engine, ExtentSurvey, Fault, Finding, Outcome, PlacementCheck, Placements, Replay, Threads,
 };
 use crate::measure::Stopwatch;
-use crate::steps::{Source, Steps, Summary};
+use crate::steps::{Source, Steps, Summary, Translation};
 use crate::system::units::{Bytes, Count, Seconds, counted};
 use crate::verify::history::{self, Explained};
-use crate::verify::{Subject, verify};
+use crate::verify::{self, Subject, Trial};
 use crate::worker::Worker;
 
 /// Replay a trace; `replay TRACE` does the same
@@ -43,6 +43,12 @@ pub(super) struct Args {
     /// Check every block for overlap, alignment and contents, and our pools' invariants
     #[arg(long)]
     verify: bool,
+    /// Verify with the threads running at once too, which can show data races
+    #[arg(long, requires = "verify")]
+    race: bool,
+    /// Verify in this very process and abort at a fault, for a debugger, a core file or a sanitizer
+    #[arg(long, conflicts_with_all = ["json", "check_placement"])]
+    in_process: bool,
     /// Grant the extents that the log shows, and compare every address with the logged one
     #[arg(long, conflicts_with_all = ["rss", "runs", "pace", "apart"])]
     check_placement: bool,
@@ -79,6 +85,20 @@ enum Details {
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     let source = args.budget.apply(args.input.open()?);
+    if args.in_process {
+        source.refuse_tree()?;
+        let subject = Subject::in_worker(&args.allocator, args.measuring.timeout.limits(&source))?;
+        let threads = if args.race {
+            Threads::Together
+        } else {
+            Threads::InTurn
+        };
+        verify::become_trial(
+            subject,
+            &history::translate(&source)?.tape,
+            Trial::on(threads),
+        )?;
+    }
     let printed = perform(args, &source).map_err(|error| history::explain_error(&source, error))?;
     let finding = printed.outcome.finding.clone();
     let fault = finding
@@ -140,7 +160,7 @@ fn perform(args: &Args, source: &Source) -> Result<Printed, Error> {
     })?;
     let whole = || Ok(translation.summary.clone());
     if let Some(subject) = &subject
-        && let Some(finding) = verify(subject, &translation.tape, Threads::InTurn)?.finding
+        && let Some(finding) = first_fault(subject, &translation, args.race)?
     {
         return Printed::new(source, finding.into(), Details::None, whole);
     }
@@ -173,6 +193,18 @@ fn perform(args: &Args, source: &Source) -> Result<Printed, Error> {
         (outcome, Details::Timed(stopwatch.0.as_secs_f64()))
     };
     Printed::new(source, outcome, details, whole)
+}
+
+/// A fault of the program's own pools comes before any of the allocator's.
+fn first_fault(
+    subject: &Subject<'_>,
+    translation: &Translation,
+    races: bool,
+) -> Result<Option<Box<Finding>>, Error> {
+    match verify::recorded::check(translation)? {
+        None => Ok(verify::thoroughly(subject, &translation.tape, races)?.finding),
+        found => Ok(found),
+    }
 }
 
 impl Printed {
@@ -295,6 +327,15 @@ fn pool_table(allocator: &str, summary: &Summary, outcome: &Outcome) -> String {
         );
     }
     if pools.len() > 1 {
+        // The replay gives a nested pool memory of its own, which the program did not.
+        let outer = pools
+            .iter()
+            .zip(&outcome.pools)
+            .filter(|(pool, _)| !pool.is_nested);
+        let outer_footprint = match pools.iter().any(|pool| pool.is_nested) {
+            true => outer.map(|(_, replayed)| replayed.peak_footprint).sum(),
+            false => u64::MAX,
+        };
         let name = if pools.len() > ROWS_SHOWN {
             "all, smaller ones too"
         } else {
@@ -304,7 +345,9 @@ fn pool_table(allocator: &str, summary: &Summary, outcome: &Outcome) -> String {
             name,
             "",
             summary.calls.peak_live_bytes,
-            outcome.peak_footprint,
+            outcome
+                .peak_footprint
+                .map(|whole| whole.min(outer_footprint)),
         );
     }
     table.render()

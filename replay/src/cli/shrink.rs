@@ -94,6 +94,7 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
             "original_events": shrunk.original_events,
             "trials": shrunk.trials,
             "finished": shrunk.finished,
+            "frequency": shrunk.frequency,
             "finding": shrunk.finding.as_deref().map(figures::finding_json),
             "ratio": waste.map(|_| shrunk.ratio),
         }))?;

@@ -113,7 +113,9 @@ impl Crew {
     }
 
     pub(super) fn start(&mut self, at: Moment) -> Result<(), Error> {
+        // In a cycle that is repeated, a thread that never ends is there already.
         if self.main_thread != Some(at.thread)
+            && !self.seats.contains_key(&at.thread)
             && let Some(seat) = self.vacant.pop()
         {
             self.shared.progress.reach(at.event);
@@ -131,6 +133,13 @@ impl Crew {
             self.threads[usize::from(seat)].0.join();
             self.shared.progress.cursor(seat).set(0);
             self.vacant.push(seat);
+        }
+    }
+
+    /// Ends the threads that are still running, as if at this moment.
+    pub(super) fn end_all(&mut self, at: Moment) {
+        while let Some(&thread) = self.seats.keys().min() {
+            self.end(Moment { thread, ..at });
         }
     }
 

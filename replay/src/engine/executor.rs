@@ -81,6 +81,16 @@ impl<'heap> Engine<'heap> {
         self.own.is_some()
     }
 
+    /// Whether the allocator is this process's malloc.
+    pub(crate) fn is_malloc(&self) -> bool {
+        self.is_malloc
+    }
+
+    /// Notes where a block is, for a watcher that has made the call itself.
+    pub(crate) fn set_pointer(&mut self, slot: Slot, pointer: NonNull<u8>) {
+        self.blocks.set(slot, pointer);
+    }
+
     /// Where a live block is.
     #[inline]
     pub(crate) fn pointer(&self, slot: Slot) -> NonNull<u8> {
@@ -138,6 +148,7 @@ impl<'heap> Engine<'heap> {
                 watcher.before(step, self)?;
                 match &step.op {
                     op if self.is_apart(op) => self.perform_apart(step)?,
+                    _ if watcher.performs(step, self)? => {}
                     Op::Alloc { block, zeroed } => self.alloc(step.at, block, *zeroed)?,
                     Op::Free(block) => self.free(block),
                     Op::Realloc { old, block } => self.realloc(step.at, old, block)?,
@@ -187,7 +198,7 @@ impl<'heap> Engine<'heap> {
     }
 
     #[inline]
-    pub(super) fn heap_mut(&mut self, pool: PoolId) -> &mut (dyn Heap + 'heap) {
+    pub(crate) fn heap_mut(&mut self, pool: PoolId) -> &mut (dyn Heap + 'heap) {
         &mut *self.heaps[(pool & self.heap_mask) as usize]
     }
 

@@ -1,6 +1,7 @@
 //! What an allocator did wrong.
 
 use std::fmt;
+use std::ptr::NonNull;
 
 use heapreplay_format::Address;
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,29 @@ pub(crate) enum Fault {
     /// A live block was written over.
     Overwritten,
     BrokenInvariant,
+    /// An answer that C17, POSIX or `GlobalAlloc` forbids.
+    BrokenContract,
+    /// The memory does not level off as a cycle is repeated.
+    Leak,
+    /// A fixed heap that is empty again refuses a block that it granted when it was unused.
+    LostSpace,
+}
+
+impl Fault {
+    /// As JSON has it.
+    pub(crate) fn name(self) -> String {
+        let name = toml::Value::try_from(self).ok();
+        name.and_then(|it| it.as_str().map(str::to_owned))
+            .unwrap_or_default()
+    }
+}
+
+/// A return address in a backtrace.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CodeAddress {
+    pub(crate) file: String,
+    /// From where the file was loaded.
+    pub(crate) offset: u64,
 }
 
 /// A fault at one event.
@@ -38,6 +62,10 @@ pub(crate) struct Finding {
     /// The logged addresses of the blocks involved.
     #[serde(with = "crate::system::wire::addresses")]
     pub(crate) blocks: Vec<Address>,
+    /// Where the first of those blocks were in the replay.
+    pub(crate) pointers: Vec<usize>,
+    /// After a crash in verification, innermost first.
+    pub(crate) backtrace: Vec<CodeAddress>,
 }
 
 impl Finding {
@@ -53,7 +81,28 @@ impl Finding {
             at,
             message: message.to_string(),
             blocks: blocks.to_vec(),
+            pointers: Vec::new(),
+            backtrace: Vec::new(),
         })
+    }
+
+    pub(crate) fn with_pointers(mut self: Box<Finding>, pointers: &[NonNull<u8>]) -> Box<Finding> {
+        self.pointers = pointers.iter().map(|it| it.addr().get()).collect();
+        self
+    }
+
+    /// Whether the two look like one fault. The words tell one signal, panic or breach from
+    /// another, while the numbers among them may change.
+    pub(crate) fn is_like(&self, other: &Finding) -> bool {
+        let words = |finding: &Finding| {
+            let words = finding
+                .message
+                .split(|c: char| !c.is_alphanumeric() && c != '_');
+            let is_plain = |word: &&str| !word.contains(char::is_numeric) && *word != "SIZE_MAX";
+            words.filter(is_plain).collect::<String>()
+        };
+        let has_kinds = matches!(self.fault, Fault::Crash | Fault::BrokenContract);
+        self.fault == other.fault && (!has_kinds || words(self) == words(other))
     }
 
     /// Fills in the time, the thread and the block of its event, which a crash does not tell.

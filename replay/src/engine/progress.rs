@@ -10,6 +10,16 @@ use crate::system::resident::Counter;
 /// The most threads that a supervised process may replay on at once.
 pub(crate) const MAX_THREADS: usize = 8192;
 
+/// The signals by which a crash ends a process.
+pub(crate) const FATAL_SIGNALS: [libc::c_int; 6] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGABRT,
+    libc::SIGTRAP,
+];
+
 thread_local! {
     /// Where this thread writes its number if it takes a fatal signal, and that number.
     static ON_CRASH: Cell<Option<(&'static AtomicUsize, usize)>> = const { Cell::new(None) };
@@ -102,25 +112,24 @@ impl Progress {
         ON_CRASH.set(Some((&self.crashed, usize::from(seat) + 1)));
     }
 
+    /// Says that the calling thread has taken a fatal signal. It is async-signal-safe.
+    pub(crate) fn note_crash() {
+        if let Some((crashed, number)) = ON_CRASH.get() {
+            let _ = crashed.compare_exchange(0, number, Relaxed, Relaxed);
+        }
+    }
+
     /// Where several threads are at an event, has the one that takes a fatal signal say so.
     pub(super) fn blame_the_crashing_thread(&self) {
         extern "C" fn note(signal: libc::c_int) {
-            if let Some((crashed, number)) = ON_CRASH.get() {
-                let _ = crashed.compare_exchange(0, number, Relaxed, Relaxed);
-            }
+            Progress::note_crash();
             // SAFETY: both calls are async-signal-safe. The signal arrives as this returns.
             unsafe {
                 libc::signal(signal, libc::SIG_DFL);
                 libc::raise(signal);
             }
         }
-        for signal in [
-            libc::SIGSEGV,
-            libc::SIGBUS,
-            libc::SIGILL,
-            libc::SIGFPE,
-            libc::SIGABRT,
-        ] {
+        for signal in FATAL_SIGNALS {
             // SAFETY: the handler has the right type, and is async-signal-safe.
             unsafe { libc::signal(signal, note as *const () as libc::sighandler_t) };
         }

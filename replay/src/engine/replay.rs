@@ -113,6 +113,13 @@ impl<'heap> Replay<'heap> {
         }
         watcher.start()?;
         let directed = direct(&mut self, watcher);
+        if let Some(crew) = self
+            .crew
+            .as_mut()
+            .filter(|_| W::ENDS_THREADS && directed.is_ok())
+        {
+            crew.end_all(self.last);
+        }
         let stop = directed.and_then(|()| watcher.finish(&self.engine)).err();
         let (peak_footprint, pools) = self.engine.footprints();
         let has_threads_in_real_time = self.time.has_threads_in_real_time(self.crew.as_ref());

@@ -7,7 +7,7 @@ use crate::Error;
 use crate::steps::{Moment, Step};
 
 /// What came of some steps.
-pub(crate) type Performed = Result<(), Box<Finding>>;
+pub(crate) type Performed<T = ()> = Result<T, Box<Finding>>;
 
 /// Why a replay ends early: a fault of the allocator's, or a failure of ours.
 pub(crate) enum Stop {
@@ -29,6 +29,9 @@ impl From<Error> for Stop {
 
 /// Every method does nothing by default, and then costs nothing.
 pub(crate) trait Watcher {
+    /// Whether the threads that the log leaves running are ended, so that the allocator clears up.
+    const ENDS_THREADS: bool = false;
+
     /// The replay has taken all the memory that it needs for itself, and has made no call yet.
     fn start(&mut self) -> Result<(), Error> {
         Ok(())
@@ -49,14 +52,20 @@ pub(crate) trait Watcher {
         Ok(())
     }
 
+    /// Returns true if it has performed the step itself, in the engine's place.
+    #[inline]
+    fn performs(&mut self, _step: &Step, _engine: &mut Engine<'_>) -> Performed<bool> {
+        Ok(false)
+    }
+
     /// The step succeeded, and the engine knows where its block is.
     #[inline]
     fn after(&mut self, _step: &Step, _engine: &Engine<'_>) -> Performed {
         Ok(())
     }
 
-    /// Where threads run together, a copy of this gets the three calls above on each of them. It
-    /// sees only allocations, resizes, frees, touches and controls, with slots of their window's.
+    /// Where threads run together, a copy of this gets the calls above on each of them. It
+    /// sees only allocations, resizes, frees, touches, controls and forks, with slots of their window's.
     fn on_each_thread(&self) -> impl Watcher + Clone + Sync {}
 
     /// Where threads run together: these steps, as logged, will be done by the next rest.

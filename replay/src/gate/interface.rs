@@ -5,18 +5,23 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use heapreplay_format::Trace;
 use heapreplay_pools::Heap;
 
 use crate::Error;
 use crate::allocator::Backend;
 use crate::gate::{Account, Check, Checked, Standard, corpus, printable};
+use crate::scenario::fuzz::{self, Fuzzed, TestForm};
 use crate::scenario::shrink;
+use crate::steps::Source;
 use crate::system::{machine, parallel};
-use crate::verify::Subject;
+use crate::verify::history::{self, Explained};
+use crate::verify::{self, Subject};
 use crate::worker::Limits;
 
 /// A shrunk trace this short is shown in the report as well.
 const EVENTS_SHOWN: usize = 30;
+const FAILURES_FOLDER: &str = "target/fuzz-failures";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Replays traces on your allocator, verifies it, and holds it against baselines.
@@ -31,6 +36,9 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Gate<'a> {
     subject: Subject<'a>,
     bless: bool,
+    races: bool,
+    seed: Option<u64>,
+    timeout: Option<Duration>,
     shrink_into: Option<PathBuf>,
 }
 
@@ -58,6 +66,9 @@ impl<'a> Gate<'a> {
         Gate {
             subject: Subject::in_this_program(name, backend, limits),
             bless: false,
+            races: false,
+            seed: None,
+            timeout: None,
             shrink_into: None,
         }
     }
@@ -77,16 +88,65 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// How long one call may take before it counts as a hang. The default is 10 seconds.
+    /// How long one call may take before it counts as a hang. The default is 10 seconds, or 2 in
+    /// [`Gate::fuzz`].
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Gate<'a> {
-        self.subject.limits.timeout = timeout;
+        (self.subject.limits.timeout, self.timeout) = (timeout, Some(timeout));
         self
+    }
+
+    /// Whether each trace's threads also run at once, which can show a `GlobalAlloc`'s data races.
+    #[must_use]
+    pub fn race(self, races: bool) -> Gate<'a> {
+        Gate { races, ..self }
+    }
+
+    /// Has [`Gate::fuzz`] generate the same work as the run that printed this seed.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Gate<'a> {
+        let seed = Some(seed);
+        Gate { seed, ..self }
+    }
+
+    /// Looks for faults with generated work, for about this long.
+    ///
+    /// Each failure is shrunk, and written as a text trace and as a Rust test. They go to the folder
+    /// of [`Gate::shrink_into`], or else to `target/fuzz-failures`.
+    pub fn fuzz(mut self, time: Duration) -> Report {
+        self.subject.limits = fuzz::limits(self.timeout.unwrap_or(fuzz::DEFAULT_TIMEOUT));
+        let settings = fuzz::Settings {
+            time,
+            seed: self.seed.unwrap_or_else(fuzz::random_seed),
+            most_failures: fuzz::DEFAULT_FAILURES,
+        };
+        let folder = self.shrink_into.unwrap_or(FAILURES_FOLDER.into());
+        Report(
+            fuzz::fuzz(&self.subject, settings, &|_| true).and_then(|mut fuzzed| {
+                fuzzed.write(&folder.join(&self.subject.name), Some(TestForm::Rust))?;
+                Ok(Contents::Fuzzed(fuzzed))
+            }),
+        )
+    }
+
+    /// Verifies the allocator on a trace in the text form, as the tests from [`Gate::fuzz`] do.
+    pub fn verify_text(&self, trace: &str) -> Report {
+        let verify = || {
+            let source = Source::new(Trace::from_bytes("the trace", trace.into())?, None)?;
+            let tape = history::translate(&source)?.tape;
+            let finding = verify::thoroughly(&self.subject, &tape, self.races)?.finding;
+            let fault = finding.map(|finding| Explained::new(&source, finding));
+            Ok(Contents::Verified(fault.transpose()?))
+        };
+        Report(verify())
     }
 
     /// Verifies the allocator on a trace, or on every trace under a folder.
     pub fn verify(&self, path: impl AsRef<Path>) -> Report {
-        Report(self.run(path.as_ref(), Standard::Nothing))
+        Report(
+            self.run(path.as_ref(), Standard::Nothing)
+                .map(Contents::Checked),
+        )
     }
 
     /// As [`Gate::verify`], and also holds each trace's figures against the baseline beside it.
@@ -95,7 +155,7 @@ impl<'a> Gate<'a> {
             entry: &self.subject.name,
             bless: self.bless,
         };
-        Report(self.run(path.as_ref(), standard))
+        Report(self.run(path.as_ref(), standard).map(Contents::Checked))
     }
 
     fn run(&self, path: &Path, standard: Standard<'_>) -> Result<Account, Error> {
@@ -104,6 +164,7 @@ impl<'a> Gate<'a> {
             subject: &self.subject,
             standard,
             jobs,
+            races: self.races,
         };
         let mut traces = check.run(&corpus::find(&[path])?, || ());
         for trace in traces.iter_mut().filter(|trace| trace.fault.is_some()) {
@@ -147,15 +208,27 @@ impl<'a> Gate<'a> {
     }
 }
 
-/// How a corpus came out. It displays as `replay check` prints.
+/// How a test came out. It displays as `replay check` or `replay fuzz` prints.
 #[derive(Debug)]
 #[must_use = "a report fails a test only through `assert_passed` or `passed`"]
-pub struct Report(Result<Account, Error>);
+pub struct Report(Result<Contents, Error>);
+
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a test has one report")]
+enum Contents {
+    Checked(Account),
+    Fuzzed(Fuzzed),
+    Verified(Option<Explained>),
+}
 
 impl Report {
     /// Whether there were traces, and every one could be read and passed.
     pub fn passed(&self) -> bool {
-        self.0.as_ref().is_ok_and(Account::passed)
+        self.0.as_ref().is_ok_and(|contents| match contents {
+            Contents::Checked(account) => account.passed(),
+            Contents::Fuzzed(fuzzed) => fuzzed.failures.is_empty(),
+            Contents::Verified(fault) => fault.is_none(),
+        })
     }
 
     /// Panics with the report unless it [passed](Report::passed), and else prints it.
@@ -169,7 +242,10 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Ok(account) => account.fmt(f),
+            Ok(Contents::Checked(account)) => account.fmt(f),
+            Ok(Contents::Fuzzed(fuzzed)) => fuzzed.fmt(f),
+            Ok(Contents::Verified(Some(fault))) => write!(f, "FAILED: {fault}"),
+            Ok(Contents::Verified(None)) => f.write_str("Verified: no faults."),
             Err(error) => write!(f, "error: {error}"),
         }
     }

@@ -25,7 +25,7 @@ use crate::engine::{Outcome, Threads};
 use crate::steps::{Source, Summary, Translation};
 use crate::system::parallel;
 use crate::verify::history::{self, Explained};
-use crate::verify::{self, Subject};
+use crate::verify::{self, Subject, Trial};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}\nIf it is no trace, list it under `ignore` in {file}.", file = config::FILE_NAME)]
@@ -49,6 +49,8 @@ pub(crate) struct Check<'a, 'heap> {
     pub(crate) standard: Standard<'a>,
     /// How many traces are checked at once.
     pub(crate) jobs: usize,
+    /// Whether each trace's threads also run at once.
+    pub(crate) races: bool,
 }
 
 /// A path as it may be shown.
@@ -103,11 +105,11 @@ impl Check<'_, '_> {
                 .iter()
                 .map(|why| format!("Incomplete: {why}.")),
         );
-        let mut outcome = verify::verify(self.subject, tape, Threads::InTurn)?;
+        let mut outcome = verify::thoroughly(self.subject, tape, self.races)?;
         let had_threads = self.subject.is_thread_safe() && summary.calls.threads > 1;
         let needs_figures = matches!(self.standard, Standard::Baseline { .. });
         if outcome.finding.is_none() && had_threads && needs_figures {
-            outcome = verify::verify(self.subject, tape, Threads::One)?;
+            outcome = verify::verify(self.subject, tape, Trial::on(Threads::One))?;
         }
         if let Some(finding) = outcome.finding.take() {
             checked.fault = Some(Explained::new(source, finding)?);
@@ -147,6 +149,7 @@ fn hold_to_baseline(
     if expected.is_none() {
         let known: Vec<&str> = baseline.allocators.keys().map(String::as_str).collect();
         let others = if known.is_empty() { "" } else { ", only for " };
+        checked.lacks_baseline = true;
         let remark = format!("No baseline for {entry}{others}{}.", known.join(" and "));
         checked.remarks.push(Text::from(remark).to_string());
         return Ok(Standing::Failed);

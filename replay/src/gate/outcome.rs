@@ -53,6 +53,8 @@ pub(crate) struct Checked {
     /// Anything else that the reader must know.
     pub(crate) remarks: Vec<String>,
     pub(crate) seconds: f64,
+    /// Whether it failed only because this allocator has not been blessed on it.
+    pub(crate) lacks_baseline: bool,
 }
 
 impl Checked {
@@ -65,11 +67,20 @@ impl Checked {
             fault: None,
             remarks: Vec::new(),
             seconds: 0.0,
+            lacks_baseline: false,
         }
     }
 
     pub(crate) fn name(&self) -> String {
         printable(&self.path)
+    }
+
+    pub(crate) fn label(&self) -> &'static str {
+        if self.lacks_baseline {
+            "new"
+        } else {
+            self.standing.label()
+        }
     }
 
     /// The fault and the remarks, a line or more each.
@@ -137,7 +148,12 @@ impl Account {
             (Standing::Blessed, "blessed"),
             (Standing::Passed, "passed"),
         ];
-        let counts = kinds.map(|(standing, words)| (self.count(standing), words));
+        let mut counts = kinds
+            .map(|(standing, words)| (self.count(standing), words))
+            .to_vec();
+        let new = self.traces.iter().filter(|it| it.lacks_baseline).count();
+        counts[0].0 -= new;
+        counts.push((new, "verified but not yet blessed"));
         let parts = counts.iter().filter(|(count, _)| *count > 0);
         let parts: Vec<_> = parts
             .map(|(count, words)| format!("{count} {words}"))
@@ -179,7 +195,7 @@ impl Account {
 impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for trace in &self.traces {
-            writeln!(f, "{:<8}{}", trace.standing.label(), trace.name())?;
+            writeln!(f, "{:<8}{}", trace.label(), trace.name())?;
             trace
                 .details()
                 .lines()

@@ -72,6 +72,12 @@ pub(super) fn find(module: &Module) -> Vec<Checked> {
     separate.into_iter().chain(itself).collect()
 }
 
+/// For a file that one of our own processes had loaded.
+pub(super) fn build_id_of(path: &str) -> Option<String> {
+    let contents = ReadCache::new(File::open(path).ok()?);
+    Some(hex(Elf::parse(&contents).ok()?.build_id().ok()??))
+}
+
 fn find_debug_file(build_id: &str, linked: Vec<PathBuf>) -> Option<Checked> {
     let (first, rest) = build_id.split_at_checked(2)?;
     let by_id = |folder: PathBuf| folder.join(format!(".build-id/{first}/{rest}.debug"));

@@ -22,4 +22,5 @@ pub(crate) use functions::Functions;
 pub(crate) use names::{NO_STACK, Names, SITE_DEPTH, Site};
 pub(crate) use processes::ProcessStacks;
 pub(crate) use stacks::Stacks;
+pub(crate) use symbols::frames_in_file;
 pub(crate) use tally::{SHORT_LIFE, Tally, Totals};

@@ -39,6 +39,21 @@ pub(super) fn name(module: &Module, places: &[&Place]) -> Option<Vec<Vec<Frame>>
     Some(places.iter().map(name).collect())
 }
 
+/// The frames at some return addresses in a file on this machine, one after another.
+pub(crate) fn frames_in_file(path: &str, offsets: &[u64]) -> Vec<Frame> {
+    let build_id = debug_files::build_id_of(path).unwrap_or_default();
+    let module = std::sync::Arc::new(Module::new(build_id.as_bytes(), path.as_bytes()));
+    let place = |&offset: &u64| Place {
+        module: Some(module.clone()),
+        offset,
+    };
+    let places: Vec<Place> = offsets.iter().map(place).collect();
+    match name(&module, &places.iter().collect::<Vec<_>>()) {
+        Some(frames) => frames.concat(),
+        None => places.into_iter().map(Frame::unnamed).collect(),
+    }
+}
+
 /// When a linker drops a function, it keeps its DWARF and gives it address 0. A long one then seems
 /// to cover real code. For each compilation unit, this holds the highest address so covered.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use heapreplay_format::Address;
 use heapreplay_pools::Class;
 use serde::{Deserialize, Serialize};
 
-use crate::steps::Moment;
+use crate::steps::{Moment, Probe};
 
 /// Numbers a live block. Like the three kinds of id below, it is used again once free.
 pub(crate) type Slot = u32;
@@ -38,6 +38,10 @@ impl Block {
         // Translation bounds both parts, so the fallback is never taken.
         Layout::from_size_align(self.size as usize, 1 << (self.align_log2 & 31))
             .unwrap_or(Layout::new::<()>())
+    }
+
+    pub(crate) fn align(&self) -> u64 {
+        1 << (self.align_log2 & 31)
     }
 
     pub(crate) fn end(&self) -> u64 {
@@ -104,6 +108,7 @@ pub(crate) enum Op {
         size: u64,
     },
     Control(Box<Control>),
+    Probe(Probe),
 
     Reserve {
         point: PointId,

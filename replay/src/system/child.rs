@@ -76,3 +76,20 @@ pub(crate) fn depend_on(parent: u32) {
     }
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 }
+
+/// Does `work` in a forked copy of this process, which fails if that returns false, and waits for it.
+/// It allocates nothing itself. There is no ending if the fork fails.
+pub(crate) fn in_a_copy(work: impl FnOnce() -> bool) -> Ending {
+    let parent = std::process::id();
+    // SAFETY: the child leaves by `_exit`, and never returns into the caller.
+    let pid = unsafe { libc::fork() };
+    if pid == 0 {
+        let _ = set_parent_process_death_signal(Some(Signal::KILL));
+        let has_parent = std::os::unix::process::parent_id() == parent;
+        // SAFETY: it ends the process without running the parent's exit handlers.
+        unsafe { libc::_exit(i32::from(has_parent && !work())) };
+    }
+    let child = Pid::from_raw(pid.max(0))?;
+    let waited = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()));
+    Some(ExitStatus::from_raw(waited.ok()??.1.as_raw()))
+}

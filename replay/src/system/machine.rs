@@ -27,6 +27,12 @@ fn allowed_memory() -> Option<u64> {
     (bytes > 0).then_some(bytes)
 }
 
+/// Whether `ulimit -v` or `-d` is in force, so that what one mapping takes another cannot have.
+pub(crate) fn has_address_space_limit() -> bool {
+    let limits = [Resource::As, Resource::Data].map(getrlimit);
+    limits.iter().any(|limit| limit.current.is_some())
+}
+
 /// The processors that this process may run on, which is what allocators size their arenas by.
 pub(crate) fn cores() -> u64 {
     rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count().into())

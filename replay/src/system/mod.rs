@@ -12,6 +12,7 @@ pub(crate) mod output;
 pub(crate) mod own_heap;
 pub(crate) mod parallel;
 pub(crate) mod resident;
+pub(crate) mod stalls;
 pub(crate) mod thread;
 pub(crate) mod units;
 pub(crate) mod wire;

@@ -2,8 +2,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 use dlmalloc::Dlmalloc;
 
@@ -12,6 +12,9 @@ use super::{fork, locked, machine};
 
 static APART: AtomicBool = AtomicBool::new(false);
 static HEAP: Mutex<Dlmalloc<SharedPages>> = Mutex::new(Dlmalloc::new_with_allocator(SharedPages));
+
+/// Called when the kernel refuses us memory. The abort that follows is not the allocator's fault.
+pub(crate) static ON_EXHAUSTION: OnceLock<fn()> = OnceLock::new();
 
 /// From now on, takes memory straight from the kernel.
 ///
@@ -63,6 +66,7 @@ struct SharedPages;
 unsafe impl dlmalloc::Allocator for SharedPages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         let Ok(start) = fork::map_own_pages(size) else {
+            ON_EXHAUSTION.get().inspect(|tell| tell());
             return (ptr::null_mut(), 0, 0);
         };
         OWN_HEAP_BYTES.fetch_add(size as u64, Ordering::Relaxed);

@@ -66,18 +66,28 @@ impl fmt::Display for History {
 pub(crate) struct Explained {
     pub(crate) finding: Box<Finding>,
     pub(crate) histories: Vec<History>,
+    /// The allocator's frames at a crash, innermost first.
+    pub(crate) backtrace: Vec<String>,
 }
 
 impl Explained {
     pub(crate) fn new(source: &Source, finding: Box<Finding>) -> Result<Explained, Error> {
         let histories = collect(source, finding.at.event, &finding.blocks, Reach::ThisBlock)?;
-        Ok(Explained { finding, histories })
+        let backtrace = super::backtrace::lines(&finding.backtrace);
+        Ok(Explained {
+            finding,
+            histories,
+            backtrace,
+        })
     }
 }
 
 impl fmt::Display for Explained {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.finding)?;
+        if !self.backtrace.is_empty() {
+            write!(f, "\nBacktrace:\n  {}", self.backtrace.join("\n  "))?;
+        }
         self.histories
             .iter()
             .try_for_each(|history| write!(f, "\n{history}"))
@@ -168,7 +178,7 @@ fn makes(event: &Event, wanted: Address) -> bool {
 }
 
 /// Visits the chosen process's events up to and including number `last`.
-fn each_event(
+pub(super) fn each_event(
     source: &Source,
     last: u64,
     mut visit: impl FnMut(u64, &Record),

@@ -3,38 +3,78 @@
 //! Each block is checked for alignment and overlap as it is returned, filled with a pattern, and
 //! inspected before it is given back.
 
+mod backtrace;
+mod block;
+mod cycles;
 pub(crate) mod history;
 mod paint;
+mod probes;
+mod racer;
 mod ranges;
+pub(crate) mod recorded;
 mod subject;
+pub(crate) mod survey;
 mod trial;
 mod verifier;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) use self::subject::Subject;
-pub(crate) use self::trial::{Checks, Trial};
+pub(crate) use self::trial::{Checks, Trial, opens_with};
 use crate::Error;
 use crate::engine::{Fault, Outcome, Threads};
-use crate::steps::Tape;
+use crate::steps::{Probe, Tape};
+use crate::system::machine;
+use crate::system::units::{Bytes, counted};
 
 /// Each repeat narrows a window 64 times, so this many are enough for any trace.
 const MAX_REPEATS: usize = 8;
-/// A forked copy's hang is tried again this often, and counts as a hang again after this long.
-const HANG_RETRIES: usize = 20;
-const RETRY_TIMEOUT: Duration = Duration::from_millis(100);
+/// A race is run this often, or until this time has passed.
+const MOST_RACES: usize = 10;
+const RACING_TIME: Duration = Duration::from_secs(2);
+/// The most that our own tables take for a live block. It is not the allocator's to answer for.
+const BYTES_PER_BLOCK: u64 = 144;
+/// Tables up to this size count as part of the program, and not against the memory budget.
+const FREE_TABLE_BYTES: u64 = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "there is too little memory to verify {}: our own tables take up to {} of the budget of {}, \
+     which leaves the allocator too little; `--memory-budget` or `ulimit -v` raises it",
+    counted(*.blocks, "live block"), Bytes(.blocks * BYTES_PER_BLOCK), Bytes(*.budget)
+)]
+struct NoRoom {
+    blocks: u64,
+    budget: u64,
+}
 
 /// One verified replay. Damage is reported where it was noticed.
 pub(crate) fn once(
     subject: &Subject<'_>,
     tape: &Tape,
+    trial: Trial,
     timeout: Duration,
 ) -> Result<Outcome<Checks>, Error> {
-    let trial = Trial {
-        threads: Threads::InTurn,
-        watching: None,
+    let (blocks, mut limits) = (tape.shape.slots as u64, subject.limits);
+    let no_room = NoRoom {
+        blocks,
+        budget: limits.memory,
     };
-    subject.try_out(tape, trial, timeout)
+    let tables = (blocks * BYTES_PER_BLOCK).saturating_sub(FREE_TABLE_BYTES);
+    if tables > 0 && tables + tape.shape.peak_used_bytes > limits.memory {
+        return Err(no_room.into());
+    }
+    (limits.memory, limits.timeout) = (limits.memory - tables, timeout);
+    let outcome = subject.run(tape, &trial, limits)?;
+    let is_for_want_of_memory = match fault(&outcome) {
+        Some(Fault::MemoryBudget) => true,
+        Some(Fault::FailedCall) => machine::has_address_space_limit(),
+        _ => false,
+    };
+    if tables > 0 && is_for_want_of_memory {
+        return Err(no_room.into());
+    }
+    Ok(outcome)
 }
 
 /// A verified replay, repeated as needed to blame the very call that did any damage. Only on one
@@ -42,10 +82,11 @@ pub(crate) fn once(
 pub(crate) fn verify(
     subject: &Subject<'_>,
     tape: &Tape,
-    threads: Threads,
+    trial: Trial,
 ) -> Result<Outcome<Checks>, Error> {
     let _phase = tracing::info_span!("verifying").entered();
-    let trial = |watching| try_until_sure(subject, tape, Trial { threads, watching });
+    let timeout = subject.limits.timeout;
+    let trial = |watching| once(subject, tape, Trial { watching, ..trial }, timeout);
     let mut outcome = trial(None)?;
     for _ in 0..MAX_REPEATS {
         let Some(suspect) = outcome.seen.suspect else {
@@ -60,26 +101,37 @@ pub(crate) fn verify(
     Ok(outcome)
 }
 
-/// A forked copy hangs if another thread of the program held the allocator's lock at the fork. That
-/// is chance, while a true hang comes every time.
-fn try_until_sure(
+/// Verifies a trace. If it passes, and it or the caller asks for `races`, its threads then run at
+/// once a few times, as a race shows only by chance.
+pub(crate) fn thoroughly(
     subject: &Subject<'_>,
     tape: &Tape,
-    trial: Trial,
+    races: bool,
 ) -> Result<Outcome<Checks>, Error> {
-    let (timeout, may_be_chance) = (subject.limits.timeout, subject.may_inherit_a_lock());
-    let first = subject.try_out(tape, trial, timeout)?;
-    if may_be_chance && fault(&first) == Some(Fault::Hang) {
-        for _ in 0..HANG_RETRIES {
-            let again = subject.try_out(tape, trial, timeout.min(RETRY_TIMEOUT))?;
-            if fault(&again) != Some(Fault::Hang) {
-                return Ok(again);
-            }
+    let mut outcome = verify(subject, tape, Trial::in_turn())?;
+    let can_race = subject.is_thread_safe() && tape.shape.threads > 1;
+    let races = can_race && (races || opens_with(tape, |it| *it == Probe::Race)?);
+    let (start, trial) = (Instant::now(), Trial::on(Threads::Together));
+    for _ in (0..MOST_RACES).take_while(|_| races && start.elapsed() < RACING_TIME) {
+        if outcome.finding.is_none() {
+            outcome.finding = once(subject, tape, trial, subject.limits.timeout)?.finding;
         }
     }
-    Ok(first)
+    Ok(outcome)
 }
 
-fn fault(outcome: &Outcome<Checks>) -> Option<Fault> {
+/// Becomes a process that verifies with no supervisor, and aborts at a finding. A supervised replay
+/// comes first, to learn which call to stop at. It returns only if that cannot be done.
+pub(crate) fn become_trial(subject: Subject<'_>, tape: &Tape, trial: Trial) -> Result<(), Error> {
+    let worker = subject.worker().cloned();
+    let trial = Trial {
+        watching: verify(&subject.quiet(), tape, trial)?.seen.watched,
+        is_alone: true,
+        ..trial
+    };
+    worker.map_or(Ok(()), |worker| worker.replace_this_process(tape, &trial))
+}
+
+fn fault<Seen>(outcome: &Outcome<Seen>) -> Option<Fault> {
     outcome.finding.as_ref().map(|finding| finding.fault)
 }

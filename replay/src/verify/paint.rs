@@ -3,55 +3,102 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
-/// A sampled block is covered whole up to here, then in stripes, and whole again at its end.
+/// A block that is not covered whole has this much covered at its start, and this at its end.
 const HEAD: usize = 4 << 10;
+const TAIL: usize = 256;
 const STRIPE: usize = 64;
 const STRIPES_PER_DOUBLING: usize = 8;
-const TAIL: usize = 256;
+const PAGE: usize = 4096;
 
-const WORD: usize = size_of::<u64>();
+/// Every pattern is this sequence, from some place in it. The length is a prime, so that contents
+/// which are moved by a round number of bytes do not match.
+const PERIOD: usize = 16_381;
 const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
-/// No byte of a pattern is zero, so a calloc that hands old contents back is caught.
-const NEVER_ZERO: u64 = 0x0101_0101_0101_0101;
+static SEQUENCE: [u8; PERIOD] = {
+    let (mut bytes, mut state, mut index) = ([0; PERIOD], 1_u64, 0);
+    while index < PERIOD {
+        state = (state ^ state >> 29).wrapping_mul(SCATTER);
+        // No byte is zero, so a calloc that hands old contents back is caught.
+        bytes[index] = (state >> 56) as u8 | 1;
+        index += 1;
+    }
+    bytes
+};
+static ZEROS: [u8; PERIOD] = [0; PERIOD];
 
 /// What one block should hold.
 #[derive(Clone, Copy)]
 pub(super) struct Paint {
-    seed: u64,
     size: usize,
-    sampled: bool,
+    /// Where in the sequence it starts.
+    shift: u16,
+    /// How many stripes it has for each doubling of the offset, unless it is covered whole.
+    stripes: Option<u8>,
 }
 
 /// Decides which blocks are covered whole, so that huge ones cannot make a replay take hours.
-pub(super) struct Allowance(usize);
+pub(super) struct Allowance {
+    bytes: usize,
+    /// For blocks that the program used only in part. Painting them takes memory that it did not.
+    sparse_bytes: usize,
+}
 
 impl Allowance {
     const AT_FIRST: usize = 256 << 20;
     const EARNED_PER_BLOCK: usize = 2 << 10;
     const LARGEST_BLOCK: usize = 64 << 20;
+    const FOR_SPARSE: u64 = 16 << 20;
 
-    pub(super) fn new() -> Allowance {
-        Allowance(Allowance::AT_FIRST)
+    pub(super) fn new(memory_budget: u64) -> Allowance {
+        Allowance {
+            bytes: Allowance::AT_FIRST,
+            sparse_bytes: Allowance::FOR_SPARSE.min(memory_budget / 16) as usize,
+        }
     }
 
     /// A pattern for a new block. Each `serial` gives another.
-    pub(super) fn paint(&mut self, serial: u64, size: usize) -> Paint {
-        self.0 = self.0.saturating_add(Allowance::EARNED_PER_BLOCK);
+    pub(super) fn paint(&mut self, serial: u64, size: usize, is_sparse: bool) -> Paint {
+        self.bytes = self.bytes.saturating_add(Allowance::EARNED_PER_BLOCK);
+        let (left, stripes) = match is_sparse {
+            true => (&mut self.sparse_bytes, 1),
+            false => (&mut self.bytes, STRIPES_PER_DOUBLING as u8),
+        };
         let cost = size.saturating_sub(HEAD);
-        let sampled = cost > self.0 || size > Allowance::LARGEST_BLOCK;
-        self.0 -= if sampled { 0 } else { cost };
-        let mixed = serial.wrapping_mul(SCATTER);
+        let is_whole = cost <= *left && size <= Allowance::LARGEST_BLOCK;
+        *left -= if is_whole { cost } else { 0 };
         Paint {
-            seed: (mixed ^ (mixed >> 29)).wrapping_mul(SCATTER),
-            size,
-            sampled,
+            stripes: (!is_whole).then_some(stripes),
+            ..Paint::whole(serial, size)
         }
     }
 }
 
 impl Paint {
+    pub(super) fn whole(serial: u64, size: usize) -> Paint {
+        let shift = (serial.wrapping_mul(SCATTER) >> 32) as usize % PERIOD;
+        Paint {
+            size,
+            shift: shift as u16,
+            stripes: None,
+        }
+    }
+
+    /// It covers a small block whole, and of a large one little more than the ends.
+    pub(super) fn ends(serial: u64, size: usize) -> Paint {
+        Paint {
+            stripes: (size > HEAD + TAIL).then_some(1),
+            ..Paint::whole(serial, size)
+        }
+    }
+
     pub(super) fn size(&self) -> usize {
         self.size
+    }
+
+    /// The most memory that painting it can make resident.
+    pub(super) fn page_bytes(&self) -> u64 {
+        let parts = self.covered(0..self.size);
+        parts.map(|part| (part.len() + 2 * PAGE) as u64).sum()
     }
 
     /// Fills the block.
@@ -60,24 +107,16 @@ impl Paint {
     ///
     /// `block` is a live block of this size, which nothing else uses meanwhile.
     pub(super) unsafe fn apply(&self, block: NonNull<u8>) {
-        for part in self.covered(0..self.size) {
-            // SAFETY: the part lies in the block.
-            let bytes = unsafe { slice(block, &part).as_mut() };
-            let (head, rest) = bytes.split_at_mut(unaligned(&part));
-            let (words, tail) = rest.as_chunks_mut::<WORD>();
-            let first = part.start.div_ceil(WORD);
-            words
-                .iter_mut()
-                .zip(first..)
-                .for_each(|(word, index)| *word = self.word(index));
-            let ends = [(part.start, head), (part.end - tail.len(), tail)];
-            for (start, bytes) in ends {
-                bytes
-                    .iter_mut()
-                    .zip(start..)
-                    .for_each(|(byte, offset)| *byte = self.byte(offset));
-            }
-        }
+        self.find_in_pieces(0..self.size, |offset, piece| {
+            // SAFETY: the piece lies in the block.
+            unsafe {
+                block
+                    .add(offset)
+                    .as_ptr()
+                    .copy_from(piece.as_ptr(), piece.len())
+            };
+            None
+        });
     }
 
     /// The first offset in `range` that does not hold the pattern.
@@ -86,57 +125,52 @@ impl Paint {
     ///
     /// That range of `block` is live.
     pub(super) unsafe fn damage(&self, block: NonNull<u8>, range: Range<usize>) -> Option<usize> {
-        self.covered(range).find_map(|part| {
-            // SAFETY: the part lies in the range.
-            let bytes = unsafe { slice(block, &part).as_ref() };
-            let (head, rest) = bytes.split_at(unaligned(&part));
-            let (words, tail) = rest.as_chunks::<WORD>();
-            let differs = |(word, index): (&[u8; WORD], usize)| {
-                u64::from_ne_bytes(*word) ^ u64::from_ne_bytes(self.word(index))
-            };
-            let first = part.start.div_ceil(WORD);
-            let bits = words
-                .iter()
-                .zip(first..)
-                .map(differs)
-                .fold(0, |all, bits| all | bits);
-            let search = |bytes: &[u8], start: usize| {
-                (start..)
-                    .zip(bytes)
-                    .find(|&(at, &byte)| byte != self.byte(at))
-                    .map(|(at, _)| at)
-            };
-            if bits != 0 {
-                return search(bytes, part.start);
-            }
-            search(head, part.start).or_else(|| search(tail, part.end - tail.len()))
+        // SAFETY: each piece lies in the range.
+        self.find_in_pieces(range, |offset, piece| unsafe {
+            difference(block, offset, piece)
         })
     }
 
-    /// The first offset that is not zero, among those that this pattern would cover.
+    /// The first offset below `size` that is not zero, among those that this pattern would cover.
     ///
     /// # Safety
     ///
     /// As for [`Paint::apply`].
-    pub(super) unsafe fn first_nonzero(&self, block: NonNull<u8>) -> Option<usize> {
-        self.covered(0..self.size).find_map(|part| {
-            // SAFETY: the part lies in the block.
-            let bytes = unsafe { slice(block, &part).as_ref() };
-            let dirty = bytes.iter().fold(0, |all, byte| all | byte) != 0;
-            dirty
-                .then(|| part.zip(bytes).find(|&(_, &byte)| byte != 0))?
-                .map(|(at, _)| at)
+    pub(super) unsafe fn first_nonzero(&self, block: NonNull<u8>, size: usize) -> Option<usize> {
+        // SAFETY: each piece lies in the block.
+        self.find_in_pieces(0..size, |offset, piece| unsafe {
+            difference(block, offset, &ZEROS[..piece.len()])
         })
+    }
+
+    /// Shows `visit` each piece of the pattern in `range`, with its offset, until it gives a result.
+    fn find_in_pieces(
+        &self,
+        range: Range<usize>,
+        mut visit: impl FnMut(usize, &[u8]) -> Option<usize>,
+    ) -> Option<usize> {
+        let mut in_part = |mut part: Range<usize>| {
+            while part.start < part.end {
+                let from = (usize::from(self.shift) + part.start) % PERIOD;
+                let piece = &SEQUENCE[from..PERIOD.min(from + (part.end - part.start))];
+                if let found @ Some(_) = visit(part.start, piece) {
+                    return found;
+                }
+                part.start += piece.len();
+            }
+            None
+        };
+        match self.stripes {
+            None => in_part(range.start..range.end.min(self.size)),
+            Some(_) => self.covered(range).find_map(in_part),
+        }
     }
 
     /// The parts of `range` that hold the pattern.
     fn covered(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let tail = if self.sampled {
-            self.size.saturating_sub(TAIL)
-        } else {
-            0
-        };
-        let next = |at: &usize| Some(at + (1 << at.ilog2()) / STRIPES_PER_DOUBLING);
+        let tail = self.stripes.map_or(0, |_| self.size.saturating_sub(TAIL));
+        let per_doubling = self.stripes.map_or(1, usize::from);
+        let next = move |at: &usize| at.checked_add((1 << at.ilog2()) / per_doubling);
         let stripes = std::iter::successors(Some(HEAD), next).take_while(move |&at| at < tail);
         std::iter::once(0..HEAD.min(tail))
             .chain(stripes.map(|at| at..at + STRIPE))
@@ -144,29 +178,22 @@ impl Paint {
             .map(move |part| part.start.max(range.start)..part.end.min(range.end))
             .filter(|part| !part.is_empty())
     }
-
-    #[inline]
-    fn word(&self, index: usize) -> [u8; WORD] {
-        (self.seed.wrapping_add((index as u64).wrapping_mul(SCATTER)) | NEVER_ZERO).to_ne_bytes()
-    }
-
-    #[inline]
-    fn byte(&self, offset: usize) -> u8 {
-        self.word(offset / WORD)[offset % WORD]
-    }
 }
 
-/// How many bytes of a part come before its first whole word.
-fn unaligned(part: &Range<usize>) -> usize {
-    part.start.next_multiple_of(WORD).min(part.end) - part.start
-}
-
+/// The first offset, from `offset` on, at which a block does not hold these bytes.
+///
 /// # Safety
 ///
-/// The part lies in the block.
-unsafe fn slice(block: NonNull<u8>, part: &Range<usize>) -> NonNull<[u8]> {
+/// That part of the block is live.
+unsafe fn difference(block: NonNull<u8>, offset: usize, expected: &[u8]) -> Option<usize> {
     // SAFETY: the caller's promise.
-    NonNull::slice_from_raw_parts(unsafe { block.add(part.start) }, part.len())
+    let held = unsafe { std::slice::from_raw_parts(block.add(offset).as_ptr(), expected.len()) };
+    if held == expected {
+        return None;
+    }
+    // Another thread that was given the same memory may have changed it again.
+    let index = held.iter().zip(expected).position(|(a, b)| a != b);
+    Some(offset + index.unwrap_or(0))
 }
 
 #[cfg(test)]
@@ -188,7 +215,7 @@ mod tests {
 
     #[test]
     fn a_change_to_any_byte_is_found_by_every_range_that_holds_it() {
-        let paint = Allowance::new().paint(7, 29);
+        let paint = Paint::whole(7, 29);
         for (changed, start, end) in (0..29 * 29 * 30).map(|n| (n % 29, n / 29 % 29, n / 841)) {
             let expected = (start..end).contains(&changed).then_some(changed);
             assert_eq!(found(paint, changed, start..end), expected);
@@ -198,7 +225,7 @@ mod tests {
     #[test]
     fn a_huge_block_is_sampled_at_its_ends_and_between() {
         let size = 1 << 30;
-        let paint = Allowance::new().paint(1, size);
+        let paint = Allowance::new(u64::MAX).paint(1, size, false);
         assert!(paint.covered(0..size).map(|part| part.len()).sum::<usize>() < 16 << 10);
         for changed in [0, HEAD - 1, size / 2, size - 1] {
             assert_eq!(found(paint, changed, 0..size), Some(changed));

@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
-use super::trial::{Checks, Trial};
+use super::fault;
 use crate::Error;
 use crate::allocator::{Allocator, Backend, Setup};
-use crate::engine::Outcome;
+use crate::engine::{Fault, Outcome};
 use crate::steps::Tape;
 use crate::system::thread;
-use crate::worker::{Limits, Worker, run_forked};
+use crate::worker::{Job, Limits, Worker, run_forked};
+
+/// A forked copy's hang is tried again this often, and counts as a hang again after this long.
+const HANG_RETRIES: usize = 20;
+const RETRY_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 #[error("`{0}` has no memory to verify; choose another allocator")]
@@ -75,26 +79,41 @@ impl<'a> Subject<'a> {
         matches!(self.backend, Backend::Pools(_))
     }
 
-    /// Whether a trial may start with a lock held by a thread that is not in the copy.
-    pub(super) fn may_inherit_a_lock(&self) -> bool {
-        self.worker.is_none() && thread::count() > 1
+    /// Whether it is a process's malloc, with all the entry points that it may have.
+    pub(crate) fn is_malloc(&self) -> bool {
+        matches!(&self.backend, Backend::Single(single) if single.is_malloc)
     }
 
-    pub(super) fn try_out(
+    pub(super) fn worker(&self) -> Option<&Worker> {
+        self.worker.as_deref()
+    }
+
+    /// Does a job on a fresh copy of the allocator.
+    ///
+    /// A forked copy hangs if another thread of the program held the allocator's lock at the fork.
+    /// That is chance, while a true hang comes every time.
+    pub(crate) fn run<J: Job + Copy>(
         &self,
         tape: &Tape,
-        trial: Trial,
-        timeout: Duration,
-    ) -> Result<Outcome<Checks>, Error> {
-        let limits = Limits {
-            timeout,
-            ..self.limits
-        };
-        let Some(worker) = &self.worker else {
-            return run_forked(&self.backend, limits, tape, trial);
-        };
-        let mut worker = Worker::clone(worker);
-        worker.limits = limits;
-        worker.run(tape, &trial)
+        job: &J,
+        mut limits: Limits,
+    ) -> Result<Outcome<J::Seen>, Error> {
+        if let Some(worker) = &self.worker {
+            let mut worker = Worker::clone(worker);
+            worker.limits = limits;
+            return worker.run(tape, job);
+        }
+        let may_be_chance = thread::count() > 1 && limits.timeout >= self.limits.timeout;
+        let first = run_forked(&self.backend, limits, tape, *job)?;
+        if may_be_chance && fault(&first) == Some(Fault::Hang) {
+            limits.timeout = limits.timeout.min(RETRY_TIMEOUT);
+            for _ in 0..HANG_RETRIES {
+                let again = run_forked(&self.backend, limits, tape, *job)?;
+                if fault(&again) != Some(Fault::Hang) {
+                    return Ok(again);
+                }
+            }
+        }
+        Ok(first)
     }
 }

@@ -1,17 +1,56 @@
 //! One verified replay, as it happens inside a supervised process.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
+use super::cycles::Cycles;
 use super::verifier::{Suspect, Usage, Verifier};
 use crate::Error;
-use crate::engine::{Outcome, Threads};
+use crate::engine::{Finding, Outcome, Replay, Threads};
+use crate::steps::{Batches, Op, Probe, Shape, Tape};
 use crate::worker::{Job, Task};
+
+/// Threads that race meet less often the larger the heap is. They run as if it were this large.
+const LEAST_RACING_BYTES: u64 = 1 << 30;
 
 /// How to replay.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Trial {
     pub(super) threads: Threads,
+    /// Whether less growth is enough to call a leak, as when one is known to be there.
+    pub(super) is_hasty: bool,
+    /// How long a `repeat` may go on.
+    pub(super) time: Option<Duration>,
     pub(super) watching: Option<Suspect>,
+    /// Whether it is not supervised, and aborts at a finding for a debugger to see.
+    pub(super) is_alone: bool,
+}
+
+impl Trial {
+    /// The trace's threads take turns, unless it asks for a race.
+    pub(crate) fn in_turn() -> Trial {
+        Trial::on(Threads::InTurn)
+    }
+
+    pub(crate) fn on(threads: Threads) -> Trial {
+        Trial {
+            threads,
+            ..Trial::default()
+        }
+    }
+
+    pub(crate) fn within(self, time: Duration) -> Trial {
+        let time = Some(time);
+        Trial { time, ..self }
+    }
+
+    pub(crate) fn hasty(self) -> Trial {
+        Trial {
+            is_hasty: true,
+            ..self
+        }
+    }
 }
 
 /// What a trial saw.
@@ -19,7 +58,19 @@ pub(crate) struct Trial {
 pub(crate) struct Checks {
     /// Present if the finding may be later than its cause.
     pub(super) suspect: Option<Suspect>,
+    /// What the trial was watching.
+    pub(super) watched: Option<Suspect>,
     pub(crate) usage: Usage,
+    /// How many steps were played, with all repeats.
+    pub(crate) steps: u64,
+}
+
+/// Whether a probe that `is_wanted` comes before the tape's first block.
+pub(crate) fn opens_with(tape: &Tape, is_wanted: fn(&Probe) -> bool) -> Result<bool, Error> {
+    let mut player = tape.play();
+    let steps = player.next_batch()?.iter().map(|step| &step.op);
+    let mut opening = steps.take_while(|op| op.born().is_none());
+    Ok(opening.any(|op| matches!(op, Op::Probe(probe) if is_wanted(probe))))
 }
 
 impl Job for Trial {
@@ -27,13 +78,60 @@ impl Job for Trial {
     type Seen = Checks;
 
     fn run(self, task: &Task<'_, '_>) -> Result<Outcome<Checks>, Error> {
-        let mut verifier = Verifier::new(task.progress, self.watching);
-        let outcome = task.replay(self.threads, task.clock, &mut verifier)?;
+        // One painted byte would make a whole huge page resident. It fails only where there are none.
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
+        let (tape, budget) = (task.tape, task.memory_budget);
+        let threads = match self.threads {
+            Threads::InTurn if opens_with(tape, |it| *it == Probe::Race)? => Threads::Together,
+            threads => threads,
+        };
+        let shape = Shape {
+            peak_used_bytes: tape.shape.peak_used_bytes.max(LEAST_RACING_BYTES),
+            ..tape.shape
+        };
+        let mut verifier = Verifier::new(task, self.watching, !self.is_alone);
+        let mut steps = Cycles::new(tape.play(), self.is_hasty, self.time);
+        let replay = Replay::supervised(
+            task.backend,
+            budget,
+            &shape,
+            task.progress,
+            threads,
+            task.clock,
+        );
+        let mut outcome = replay?.run(&mut steps, &mut verifier)?;
+        let played = steps.played;
+        outcome.finding = steps.conclude(outcome.finding);
+        if self.is_alone {
+            conclude_alone(outcome.finding.as_deref());
+        }
         let Verifier {
             suspect, mut usage, ..
         } = verifier;
         // Our pools' peak may fall within a call, where no watcher sees it.
         usage.peak_footprint = outcome.peak_footprint.or(usage.peak_footprint);
-        Ok(outcome.with(Checks { suspect, usage }))
+        Ok(outcome.with(Checks {
+            suspect,
+            watched: self.watching,
+            usage,
+            steps: played,
+        }))
     }
+}
+
+/// No call has been made since the finding, so the heap is as it was then.
+fn conclude_alone(finding: Option<&Finding>) {
+    let Some(finding) = finding else {
+        return println!("Verified: no faults.");
+    };
+    eprintln!("FAILED: {finding}");
+    for (logged, pointer) in finding
+        .blocks
+        .iter()
+        .zip(&finding.pointers)
+        .filter(|(_, at)| **at != 0)
+    {
+        eprintln!("The block {logged} of the trace is at {pointer:#x} in this process.");
+    }
+    std::process::abort();
 }

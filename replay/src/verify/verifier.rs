@@ -6,17 +6,24 @@ use std::ptr::NonNull;
 use heapreplay_format::Address;
 use serde::{Deserialize, Serialize};
 
+use super::BYTES_PER_BLOCK;
+use super::block::{check_alignment, check_new_block, fault_of};
 use super::paint::{Allowance, Paint};
+use super::probes::{self, Prober};
+use super::racer::Racer;
 use super::ranges::Ranges;
+use crate::Error;
 use crate::engine::{Engine, Fault, Finding, Performed, Progress, Stop, Watcher};
-use crate::steps::{Block, Moment, Op, Slot, Step};
+use crate::steps::{Block, Moment, Op, PoolId, Probe, Slot, Step, Via};
+use crate::worker::{self, Task};
 
 /// Invariants are checked after each of this many first steps, and ever more rarely from then on.
 const CLOSELY_CHECKED_STEPS: u64 = 1024;
 /// How many times a window that is known to break an invariant is checked in one replay.
 const CHECKS_PER_WINDOW: u64 = 64;
-/// The most that our own tables take for a live block. It is not the allocator's to answer for.
-const BYTES_PER_BLOCK: u64 = 256;
+
+/// No process has the address space for a block of this size.
+const IMPOSSIBLE_SIZE: u64 = 1 << 48;
 
 /// Damage that was noticed some time after it was done. Another replay can watch for it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -57,6 +64,8 @@ struct Live {
     paint: Paint,
     /// The step that painted it.
     painted: u64,
+    /// The bytes that no other block may have. Even an empty block of malloc's has one.
+    extent: u64,
 }
 
 impl Live {
@@ -73,6 +82,14 @@ pub(super) struct Verifier<'a> {
     blocks: Vec<Live>,
     ranges: Ranges,
     allowance: Allowance,
+    /// What painting has made resident of the live sparse blocks, now and at most.
+    sparse_bytes: u64,
+    most_sparse_bytes: u64,
+    /// How the next call is to be made, and how this one was.
+    via: Option<Via>,
+    made_via: Option<Via>,
+    uses_usable_sizes: bool,
+    is_supervised: bool,
     /// How many steps are done, and the moment of the last.
     steps: u64,
     at: Moment,
@@ -84,12 +101,18 @@ pub(super) struct Verifier<'a> {
 }
 
 impl Verifier<'_> {
-    pub(super) fn new(progress: &Progress, watching: Option<Suspect>) -> Verifier<'_> {
+    pub(super) fn new(task: &Task<'_, '_>, watching: Option<Suspect>, is_supervised: bool) -> Self {
         Verifier {
-            progress,
-            blocks: Vec::new(),
+            progress: task.progress,
+            blocks: Vec::with_capacity(task.tape.shape.slots),
             ranges: Ranges::default(),
-            allowance: Allowance::new(),
+            allowance: Allowance::new(task.memory_budget),
+            sparse_bytes: 0,
+            most_sparse_bytes: 0,
+            via: None,
+            made_via: None,
+            uses_usable_sizes: false,
+            is_supervised,
             steps: 0,
             at: Moment::default(),
             pools: 0,
@@ -111,7 +134,8 @@ impl Verifier<'_> {
 
     /// A block goes with its pool. If it is a span, other blocks may lie in its freed parts.
     fn release(&mut self, at: Moment, block: &Block) -> Performed {
-        let whole = self.blocks[block.slot as usize].range(0..block.size as usize);
+        let live = self.blocks[block.slot as usize];
+        let whole = live.range(0..live.extent as usize);
         for part in self.ranges.parts(whole.clone(), block.slot) {
             self.retire(
                 at,
@@ -129,6 +153,7 @@ impl Verifier<'_> {
             address,
             paint,
             painted,
+            ..
         } = self.blocks[slot as usize];
         // SAFETY: by the allocator's word, this part of the block is live.
         let Some(offset) = (unsafe { paint.damage(start, part) }) else {
@@ -143,66 +168,82 @@ impl Verifier<'_> {
         let message = format_args!(
             "byte {offset} of the live {size}-byte block {address} has been written over by now"
         );
-        Err(Finding::new(Fault::Overwritten, at, &[address], message))
+        Err(Finding::new(Fault::Overwritten, at, &[address], message).with_pointers(&[start]))
+    }
+
+    fn prober<'a>(
+        &'a mut self,
+        at: Moment,
+        engine: &'a mut Engine<'_>,
+        pool: PoolId,
+    ) -> Prober<'a> {
+        Prober {
+            at,
+            is_malloc: engine.is_malloc(),
+            heap: engine.heap_mut(pool),
+            progress: self.progress,
+            ranges: &mut self.ranges,
+        }
+    }
+
+    /// How much of a new block is the caller's.
+    fn held_size(&self, step: &Step, block: &Block, engine: &Engine<'_>) -> Performed<u64> {
+        let is_call = matches!(step.op, Op::Alloc { .. } | Op::Realloc { .. });
+        if !(self.uses_usable_sizes && is_call) {
+            return Ok(block.size);
+        }
+        let owed = (self.made_via).map_or(block.size, |via| via.function.owed_size(block.size));
+        let start = engine.pointer(block.slot);
+        // SAFETY: by the allocator's word the block is live.
+        let usable = unsafe { engine.heap(block.pool).usable_size(start, block.layout()) } as u64;
+        let what = match usable {
+            _ if usable < owed => "less than was asked for",
+            IMPOSSIBLE_SIZE.. => "more than any block can have",
+            _ => return Ok(usable),
+        };
+        let what = format_args!("has a usable size of {usable}, which is {what}");
+        Err(fault_of(step, block, start, Fault::BrokenContract, what))
     }
 
     /// Checks a block that the allocator has just returned, and paints it.
     fn admit(&mut self, step: &Step, block: &Block, engine: &Engine<'_>) -> Performed {
-        let (start, address, size) = (engine.pointer(block.slot), block.address, block.size);
-        let paint = self.allowance.paint(self.steps, size as usize);
+        let start = engine.pointer(block.slot);
+        check_alignment(step, block, start)?;
+        let size = self.held_size(step, block, engine)?;
+        let paint = (self.allowance).paint(self.steps, size as usize, block.sparse);
         let live = Live {
             start,
-            address,
+            address: block.address,
             paint,
             painted: self.steps,
+            extent: size.max(self.uses_usable_sizes.into()),
         };
-        let fail = |fault, others: &[Address], what: std::fmt::Arguments<'_>| {
-            let message = format_args!("the {size}-byte block {address} {what}");
-            Err(Finding::new(
-                fault,
-                step.at,
-                &[&[address], others].concat(),
-                message,
-            ))
-        };
-        let align = block.layout().align();
-        if let excess @ 1.. = start.addr().get() % align {
-            let what = format_args!("is misaligned: it is {excess} past a multiple of {align}");
-            return fail(Fault::Misaligned, &[], what);
-        }
-        let range = live.range(0..paint.size());
+        let range = live.range(0..live.extent as usize);
         if let Err((from, other)) = self.ranges.insert(range.clone(), block.slot) {
             let other = self.blocks[other as usize];
             let offset = from.max(range.start) - other.start.addr().get();
             let (held, owner) = (other.paint.size(), other.address);
-            let what =
-                format_args!("overlaps the live {held}-byte block {owner} at its byte {offset}");
-            return fail(Fault::Overlap, &[owner], what);
+            let slack = (size > block.size).then(|| format!("with its usable size of {size} "));
+            let slack = slack.unwrap_or_default();
+            let what = format_args!(
+                "{slack}overlaps the live {held}-byte block {owner} at its byte {offset}"
+            );
+            let mut finding = fault_of(step, block, start, Fault::Overlap, what);
+            finding.blocks.push(owner);
+            return Err(finding.with_pointers(&[start, other.start]));
         }
-        match step.op {
-            Op::Alloc { zeroed: true, .. } => {
-                // SAFETY: by the allocator's word the block is live, and it overlaps no other.
-                if let Some(offset) = unsafe { paint.first_nonzero(start) } {
-                    let what = format_args!("should be zero, but its byte {offset} is not");
-                    return fail(Fault::NotZeroed, &[], what);
-                }
-            }
-            Op::Realloc { .. } | Op::Truncate { .. } => {
-                let old = self.blocks[block.slot as usize];
-                let held = old.paint.size();
-                // SAFETY: as above, and the range is within the new size.
-                if let Some(offset) = unsafe { old.paint.damage(start, 0..held.min(paint.size())) }
-                {
-                    let what =
-                        format_args!("lost byte {offset} when it was resized from {held} bytes");
-                    let moved = (old.address != address).then_some(old.address);
-                    return fail(Fault::LostContents, moved.as_slice(), what);
-                }
-            }
-            _ => {}
+        if block.sparse {
+            self.sparse_bytes += paint.page_bytes();
+            let more = self.sparse_bytes.saturating_sub(self.most_sparse_bytes);
+            self.most_sparse_bytes += more;
+            self.progress.exempt_more(more);
         }
-        // SAFETY: as above.
-        unsafe { paint.apply(start) };
+        let old = step
+            .op
+            .resized()
+            .map(|_| self.blocks[block.slot as usize].paint);
+        // SAFETY: by the allocator's word the block is live, and it overlaps no other.
+        unsafe { check_new_block(step, block, start, paint, old) }?;
         match self.blocks.get_mut(block.slot as usize) {
             Some(place) => *place = live,
             None => {
@@ -296,7 +337,11 @@ impl Verifier<'_> {
         let message = format_args!(
             "this call wrote over byte {offset} of the live {size}-byte block {address}"
         );
-        Err(Finding::new(Fault::Overwritten, step.at, &blocks, message))
+        let mut finding = Finding::new(Fault::Overwritten, step.at, &blocks, message);
+        // A block that has just been freed has no place any more, so only the victim's is given.
+        finding.pointers = vec![0; blocks.len() - 1];
+        finding.pointers.push(start.addr().get());
+        Err(finding)
     }
 
     /// The suspect byte is no longer ours to read once it is given back.
@@ -316,10 +361,56 @@ impl Verifier<'_> {
 }
 
 impl Watcher for Verifier<'_> {
+    const ENDS_THREADS: bool = true;
+
+    fn start(&mut self) -> Result<(), Error> {
+        if self.is_supervised {
+            worker::trace_crashes();
+        }
+        Ok(())
+    }
+
+    fn on_each_thread(&self) -> impl Watcher + Clone + Sync {
+        Racer
+    }
+
+    fn performs(&mut self, step: &Step, engine: &mut Engine<'_>) -> Performed<bool> {
+        let is_malloc = engine.is_malloc();
+        let probe = match step.op {
+            Op::Probe(probe) => probe,
+            Op::ThreadStart | Op::PoolCreate { .. } => return Ok(false),
+            _ => {
+                self.made_via = match self.via.take() {
+                    Some(via) if probes::call_via(via, step, engine)? => Some(via),
+                    _ => None,
+                };
+                return Ok(self.made_via.is_some());
+            }
+        };
+        let at = step.at;
+        match probe {
+            Probe::Via(via) => self.via = is_malloc.then_some(via),
+            Probe::UsableSizes => self.uses_usable_sizes = is_malloc,
+            Probe::Fork if is_malloc => probes::fork(at)?,
+            Probe::Attempt { pool, attempt } => self.prober(at, engine, pool).attempt(attempt)?,
+            Probe::Largest { pool, size } => self.prober(at, engine, pool).largest(size)?,
+            Probe::Exhaust { pool, size, align } => {
+                self.prober(at, engine, pool).exhaust(size, align)?
+            }
+            Probe::Fork | Probe::Repeat { .. } | Probe::Race => {}
+        }
+        Ok(true)
+    }
+
     fn before(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
         let (block, offset, size) = match (&step.op, step.op.resized()) {
-            (_, Some((block, old_size))) => (block, 0, old_size),
-            (Op::Free(block), _) => (block, 0, block.size),
+            (Op::Free(block), _) | (Op::Realloc { old: block, .. }, _) | (_, Some((block, _))) => {
+                let live = &self.blocks[block.slot as usize];
+                if block.sparse {
+                    self.sparse_bytes -= live.paint.page_bytes();
+                }
+                (block, 0, live.extent)
+            }
             (Op::Release(block), _) => return self.release(step.at, block),
             (
                 Op::FreePart {

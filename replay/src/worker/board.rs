@@ -20,12 +20,14 @@ pub(super) enum Message {
     Request,
     /// Of a process in a tree, after its turn.
     Status,
+    /// They have a place of their own, as a process may crash after its reply.
+    LastWords,
 }
 
 #[repr(C)]
 struct Shared {
     /// The length of the message that follows this structure in the file, by its kind, or 0.
-    lengths: [AtomicU64; 3],
+    lengths: [AtomicU64; 4],
     progress: Progress,
     /// In a tree: the pid of the latest forked child, and a bell for each process to sleep on.
     newborn: AtomicI32,
@@ -53,6 +55,13 @@ impl Board {
         }
         let map = MmapOptions::new().len(size_of::<Shared>()).map_raw(&file)?;
         Ok(Board { file, map })
+    }
+
+    fn place(kind: Message) -> u64 {
+        match kind {
+            Message::LastWords => Board::MESSAGE_AT,
+            _ => Board::MESSAGE_AT + super::last_words::MOST_BYTES as u64,
+        }
     }
 
     fn shared(&self) -> &Shared {
@@ -87,7 +96,7 @@ impl Board {
     }
 
     pub(super) fn post(&self, kind: Message, message: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(message, Board::MESSAGE_AT)?;
+        self.file.write_all_at(message, Board::place(kind))?;
         self.shared().lengths[kind as usize].store(message.len() as u64, Relaxed);
         Ok(())
     }
@@ -102,12 +111,12 @@ impl Board {
                     .file
                     .metadata()?
                     .len()
-                    .saturating_sub(Board::MESSAGE_AT)
+                    .saturating_sub(Board::place(kind))
         {
             return Ok(None);
         }
         let mut message = vec![0; length as usize];
-        self.file.read_exact_at(&mut message, Board::MESSAGE_AT)?;
+        self.file.read_exact_at(&mut message, Board::place(kind))?;
         Ok(Some(message))
     }
 }

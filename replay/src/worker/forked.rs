@@ -4,10 +4,11 @@
 //! trace is translated beforehand, and the copy starts no thread in Rust's way and prints nothing.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Once, OnceLock};
 
 use super::board::Board;
+use super::last_words::PANIC_MESSAGE;
 use super::{Job, Limits, Task, supervise};
 use crate::Error;
 use crate::allocator::Backend;
@@ -16,8 +17,6 @@ use crate::steps::Tape;
 use crate::system::child::depend_on;
 
 static IS_COPY: AtomicBool = AtomicBool::new(false);
-/// The first panic in a forked copy.
-static PANIC: OnceLock<String> = OnceLock::new();
 
 /// Does a job in a copy of this process, which has the allocator as it is now.
 pub(crate) fn run_forked<J: Job>(
@@ -68,7 +67,7 @@ fn mute_panics_in_copies() {
             if !IS_COPY.load(Ordering::Relaxed) {
                 usual(info);
             } else if let Some((text, place)) = info.payload_as_str().zip(info.location()) {
-                PANIC.get_or_init(|| format!("{text} ({place})"));
+                PANIC_MESSAGE.get_or_init(|| format!("{text} ({place})"));
             }
         }));
     });
@@ -78,7 +77,7 @@ fn mute_panics_in_copies() {
 fn locating_panic<T>(work: impl FnOnce() -> T) -> T {
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
         panic::resume_unwind(
-            PANIC
+            PANIC_MESSAGE
                 .get()
                 .map_or(payload, |located| Box::new(located.clone())),
         )

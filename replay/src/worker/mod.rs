@@ -9,6 +9,7 @@ mod identify;
 #[cfg(feature = "cli")]
 mod inside;
 mod job;
+mod last_words;
 mod supervise;
 mod tree;
 
@@ -28,6 +29,7 @@ use self::identify::Identify;
 pub(crate) use self::inside::{JobKind, serve_if_worker};
 pub(crate) use self::job::{Job, Task};
 use self::job::{MALLOC_WORKER, POOL_WORKER, Request};
+pub(crate) use self::last_words::trace_crashes;
 pub(crate) use self::supervise::{Limits, Stopped, over_budget};
 use self::tree::Membership;
 pub(crate) use self::tree::{Conductor, Running};
@@ -89,6 +91,7 @@ impl Worker {
             let preload = Preload {
                 name: (*file).to_owned(),
                 file: None,
+                sanitizer: None,
             };
             if let Some(worker) = plain().preloading(preload)? {
                 return Ok(Ok(worker));
@@ -205,7 +208,15 @@ impl Worker {
         })?)
     }
 
-    fn start(&self, tape: &Tape, request: &[u8], board: &Board) -> io::Result<u32> {
+    /// Makes this process the worker, with no supervisor, so that a debugger or a core file sees the
+    /// job. It returns only if that fails.
+    pub(crate) fn replace_this_process<J: Job>(&self, tape: &Tape, job: &J) -> Result<(), Error> {
+        let request = self.request(tape, tape.shape, job, None)?;
+        let exec = || Err(self.command(tape, &request, &Board::new()?)?.exec());
+        exec().map_err(Error::io("starting a worker"))
+    }
+
+    fn command(&self, tape: &Tape, request: &[u8], board: &Board) -> io::Result<Command> {
         board.post(Message::Request, request)?;
         // This path holds even if the binary has been replaced since we started.
         let mut command = Command::new("/proc/self/exe");
@@ -223,6 +234,11 @@ impl Worker {
         if let Some(preload) = &self.preload {
             libraries.push(preload.name.as_str());
             (preload.file.iter()).try_for_each(|file| let_workers_inherit(file))?;
+            // The runtime must come before the C library, but its malloc must not replace this one.
+            if let Some(runtime) = &preload.sanitizer {
+                libraries.push(runtime);
+                allow_asan_second(&mut command);
+            }
         }
         // A bare worker then has it too, so an allocator that needs it is not charged for it.
         if tape.shape.has_cpp_library && self.allocator.is_malloc() {
@@ -231,6 +247,12 @@ impl Worker {
         if !libraries.is_empty() {
             command.env("LD_PRELOAD", libraries.join(":"));
         }
+        let_workers_inherit(tape.file())?;
+        Ok(command)
+    }
+
+    fn start(&self, tape: &Tape, request: &[u8], board: &Board) -> io::Result<u32> {
+        let mut command = self.command(tape, request, board)?;
         // Standard output is for our results.
         let output = || {
             if self.quiet {
@@ -239,7 +261,6 @@ impl Worker {
                 io::stderr().into()
             }
         };
-        let_workers_inherit(tape.file())?;
         // A library's constructor runs before any code of the worker's, and may never return.
         let parent = std::process::id();
         let depend = move || {
@@ -250,6 +271,16 @@ impl Worker {
         unsafe { command.pre_exec(depend) };
         Ok(command.stdout(output()).stderr(output()).spawn()?.id())
     }
+}
+
+/// Keeps the user's own options, which come last and so prevail.
+fn allow_asan_second(command: &mut Command) {
+    const VARIABLE: &str = "ASAN_OPTIONS";
+    let given = command.get_envs().find(|(name, _)| *name == VARIABLE);
+    let given = given.and_then(|(_, value)| value.map(ToOwned::to_owned));
+    let mut options = std::ffi::OsString::from("verify_asan_link_order=0:detect_leaks=0:");
+    options.push(given.or(std::env::var_os(VARIABLE)).unwrap_or_default());
+    command.env(VARIABLE, options);
 }
 
 fn let_workers_inherit(file: &File) -> io::Result<()> {

@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::board::{Board, Message};
+use super::last_words::{self, LastWords};
 use crate::Error;
 use crate::engine::{Fault, Finding, Outcome, Progress};
 use crate::steps::{Moment, Tape};
@@ -48,13 +49,19 @@ pub(super) enum WorkerError {
     Reported(String),
     #[error("the worker was interrupted by {0}")]
     Interrupted(ExitStatus),
+    #[error(
+        "replay itself ran out of memory, which is no fault of the allocator's; raise any limit \
+         such as `ulimit -v`, or use a smaller trace"
+    )]
+    OutOfMemory,
 }
 
 /// The supervised side: does `work`, posts what came of it, and returns the exit status.
 pub(super) fn answer<Seen: Serialize + Default>(
-    board: &Board,
+    board: &'static Board,
     work: impl FnOnce() -> Result<Outcome<Seen>, Error>,
 ) -> i32 {
+    last_words::leave_on(board);
     let reply = match catch_unwind(AssertUnwindSafe(work)) {
         Ok(result) => result.map_err(|error| error.to_string()),
         Err(panic) => {
@@ -88,18 +95,26 @@ pub(super) fn conclude<Seen: DeserializeOwned + Default>(
     ending: Result<Ending, Box<Finding>>,
     tape: &Tape,
 ) -> Result<Outcome<Seen>, Error> {
-    let reply = board.take(Message::Reply);
-    let mut outcome = match (
-        reply.map_err(Error::io("reading a worker's reply"))?,
-        ending,
-    ) {
-        (Some(reply), _) => {
-            wire::decode::<Result<_, String>>(&reply)?.map_err(WorkerError::Reported)?
+    let take = |kind| (board.take(kind)).map_err(Error::io("reading a worker's reply"));
+    let (reply, words) = (take(Message::Reply)?, take(Message::LastWords)?);
+    let words = LastWords::parse(&words.unwrap_or_default());
+    let reply = reply.map(|reply| wire::decode::<Result<Outcome<Seen>, String>>(&reply));
+    let reply = reply.transpose()?.transpose();
+    let mut outcome = match (reply.map_err(WorkerError::Reported)?, ending) {
+        (Some(outcome), _) if outcome.finding.is_some() => outcome,
+        (Some(outcome), Ok(status)) if status.is_none_or(|it| it.success()) => outcome,
+        _ if words.is_out_of_memory => return Err(WorkerError::OutOfMemory.into()),
+        (reply, ending) => {
+            let mut finding = match ending {
+                Ok(status) => crashed(status, words, board.progress())?,
+                Err(finding) => finding,
+            };
+            // The allocator's exit handlers run after the reply.
+            if reply.is_some() {
+                finding.message += ", as the process was exiting";
+            }
+            finding.into()
         }
-        (None, Ok(status)) => {
-            Outcome::from(stopped(Fault::Crash, board.progress(), &cause(status)?))
-        }
-        (None, Err(finding)) => Outcome::from(finding),
     };
     if let Some(finding) = &mut outcome.finding {
         finding.locate(tape)?;
@@ -159,6 +174,16 @@ pub(crate) fn over_budget(resident: u64, budget: u64) -> String {
         Bytes(budget),
         Bytes(resident)
     )
+}
+
+fn crashed(ending: Ending, words: LastWords, progress: &Progress) -> Result<Box<Finding>, Error> {
+    let cause = match words.panic {
+        Some(text) => format!("panicked and aborted: {text}"),
+        None => cause(ending)?,
+    };
+    let mut finding = stopped(Fault::Crash, progress, &cause);
+    finding.backtrace = words.backtrace;
+    Ok(finding)
 }
 
 /// Why a process ended without a reply, unless the user ended it.

@@ -74,12 +74,7 @@ pub(super) fn markdown(account: &Account) -> String {
         .iter()
         .filter(|trace| !trace.details().is_empty())
     {
-        let _ = write!(
-            page,
-            "\n\n### {}: {}",
-            trace.standing.label(),
-            inline(&trace.name())
-        );
+        let _ = write!(page, "\n\n### {}: {}", trace.label(), inline(&trace.name()));
         if !trace.changes.is_empty() {
             page += "\n\n| figure | before | after | change | |\n|---|--:|--:|--:|---|";
         }

@@ -20,6 +20,7 @@ use crate::worker::{Limits, Worker};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
+  replay check corpora/ -a ./libmine.so --verify-only --race
   replay check corpora/ --bless
   replay check corpora/ --junit check.xml --shard 1/4
   replay check corpora/ -a ./libnew.so --against ./libold.so
@@ -35,6 +36,12 @@ pub(super) struct Args {
     /// Write this allocator's figures to the baselines
     #[arg(long)]
     bless: bool,
+    /// Only verify, and use no baselines
+    #[arg(long, conflicts_with_all = ["bless", "baseline", "against"])]
+    verify_only: bool,
+    /// Also run each trace's threads at once, which can show data races
+    #[arg(long)]
+    race: bool,
     /// Use this entry of each baseline [default: the allocator, without its folder]
     #[arg(long, value_name = "NAME")]
     baseline: Option<String>,
@@ -155,6 +162,7 @@ fn check(args: &Args, members: &[corpus::Member]) -> Result<Account, Error> {
     let processors = std::thread::available_parallelism().ok();
     let (standard, jobs) = match &against {
         Some(against) => (Standard::Against(against), None),
+        None if args.verify_only => (Standard::Nothing, args.jobs.or(processors)),
         None => (
             Standard::Baseline {
                 entry: &entry,
@@ -168,6 +176,7 @@ fn check(args: &Args, members: &[corpus::Member]) -> Result<Account, Error> {
         subject: &subject,
         standard,
         jobs,
+        races: args.race,
     };
     let bar = terminal::progress(members.len() as u64);
     bar.tick();

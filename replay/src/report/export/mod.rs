@@ -9,6 +9,7 @@ mod pprof;
 use std::io::{self, Write};
 
 use crate::Error;
+use crate::scenario::program;
 use crate::sites::{Names, Tally, no_stacks_advice};
 use crate::steps::{Batches, Source, Step, Steps, Summary};
 
@@ -29,6 +30,8 @@ pub(crate) enum Format {
     Perfetto,
     /// One row for each block, with its lifetime
     Csv,
+    /// A C program that makes the calls on malloc and checks them
+    C,
 }
 
 /// What a first pass learns, before any output is begun.
@@ -56,7 +59,7 @@ impl<'a> Export<'a> {
                 tally.names().ok_or_else(lack)?
             }
             Format::Csv => tally.names().unwrap_or_default(),
-            Format::Perfetto => Names::default(),
+            Format::Perfetto | Format::C => Names::default(),
         };
         Ok(Export {
             source,
@@ -74,6 +77,7 @@ impl<'a> Export<'a> {
             Format::Folded => folded::write(self, output),
             Format::Perfetto => self.stream(perfetto::Timeline::new(self, output))?,
             Format::Csv => self.stream(csv::Lifetimes::new(self, output))?,
+            Format::C => output.write_all(program::in_c(self.source)?.as_bytes()),
         };
         written.map_err(Error::io(name))
     }

@@ -1,36 +1,83 @@
 //! Decides whether a smaller trace still fails in the way that the first one did.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use heapreplay_format::{Record, Trace};
+use heapreplay_format::Record;
+use serde::Serialize;
 
-use super::call::Call;
-use super::render::render;
 use crate::Error;
-use crate::engine::{Fault, Finding, Outcome, Threads};
-use crate::steps::{Source, Tape, TraceError, Translation};
-use crate::verify::{self, Checks, Subject};
+use crate::engine::{Fault, Finding, Outcome};
+use crate::scenario::call::{Action, Call};
+use crate::scenario::render::render;
+use crate::scenario::source_of;
+use crate::steps::{Probe, Tape, TraceError, Translation};
+use crate::verify::{self, Checks, Subject, Trial};
 
 /// The call that hung before is taken to hang again after this long, and any other after that long.
 const BRIEF_WAIT: Duration = Duration::from_millis(50);
 const LONGER_WAIT: Duration = Duration::from_secs(1);
 
+/// A failure that comes by chance is kept only if it shows this often in so many trials.
+const SHOWS_NEEDED: u32 = 2;
+const MOST_TRIES: u32 = 5;
+/// The result is run this often to see whether it always fails, and if not up to this often.
+const COUNTED_RUNS: [u32; 2] = [4, 20];
+const COUNTING_TIME: Duration = Duration::from_secs(1);
+
+/// How often a trace failed. The names are JSON keys.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(crate) struct Frequency {
+    pub(crate) failed: u32,
+    pub(crate) runs: u32,
+}
+
 /// What a shrunk trace has to keep.
 #[derive(Clone, Debug)]
 pub(super) enum Goal {
     Fault(Box<Finding>),
-    Ratio { bound: f64, min_live: u64 },
+    /// One race damages the heap in many ways, so any of them will do.
+    Damage,
+    Ratio {
+        bound: f64,
+        min_live: u64,
+    },
+}
+
+fn is_damage(fault: Fault) -> bool {
+    use Fault::{Crash, LostContents, Misaligned, NotZeroed, Overlap, Overwritten};
+    matches!(
+        fault,
+        Crash | LostContents | Misaligned | NotZeroed | Overlap | Overwritten
+    )
+}
+
+pub(in crate::scenario) fn has_race(calls: &[Call]) -> bool {
+    (calls.iter()).any(|call| matches!(call.action, Action::Probe(Probe::Race)))
+}
+
+/// Whether the calls after one that fails are sure to have played no part in that.
+pub(super) fn is_in_order(calls: &[Call]) -> bool {
+    let reorders = |call: &Call| {
+        matches!(
+            call.action,
+            Action::Probe(Probe::Race | Probe::Repeat { .. })
+        )
+    };
+    !calls.iter().any(reorders)
 }
 
 impl Goal {
+    pub(super) fn of(finding: Box<Finding>, calls: &[Call]) -> Goal {
+        match has_race(calls) && is_damage(finding.fault) {
+            true => Goal::Damage,
+            false => Goal::Fault(finding),
+        }
+    }
+
     pub(super) fn is_met(&self, outcome: &Outcome<Checks>) -> bool {
-        // The words tell one signal or panic from another. The numbers in them may change.
-        let words = |finding: &Finding| finding.message.replace(|c: char| !c.is_alphabetic(), "");
         match (self, &outcome.finding) {
-            (Goal::Fault(wanted), Some(found)) => {
-                found.fault == wanted.fault
-                    && (found.fault != Fault::Crash || words(found) == words(wanted))
-            }
+            (Goal::Fault(wanted), Some(found)) => found.is_like(wanted),
+            (Goal::Damage, Some(found)) => is_damage(found.fault),
             (&Goal::Ratio { bound, min_live }, None) => {
                 outcome.seen.usage.peak_live >= min_live.max(1)
                     && outcome.seen.usage.ratio() > bound
@@ -43,7 +90,13 @@ impl Goal {
     pub(super) fn is_exhaustion(&self) -> bool {
         matches!(
             self.fault(),
-            Some(Fault::FailedCall | Fault::RefusedLimit | Fault::MemoryBudget)
+            Some(
+                Fault::FailedCall
+                    | Fault::RefusedLimit
+                    | Fault::MemoryBudget
+                    | Fault::Leak
+                    | Fault::LostSpace
+            )
         )
     }
 
@@ -59,8 +112,7 @@ impl Goal {
 pub(super) struct Judge<'a, 'heap> {
     pub(super) subject: &'a Subject<'heap>,
     pub(super) goal: &'a Goal,
-    pub(super) memory_budget: u64,
-    /// Whether every hang is waited out in full.
+    /// Whether every hang is waited out in full, and a failure may come by chance.
     pub(super) patient: bool,
     /// The id of the call at which the best trace fails.
     pub(super) culprit: Option<u32>,
@@ -69,51 +121,89 @@ pub(super) struct Judge<'a, 'heap> {
 
 impl Judge<'_, '_> {
     fn tape(&self, records: Vec<Record>) -> Result<Tape, Error> {
-        let mut source = Source::new(Trace::from_records("the shrunk trace", records), None)?;
-        source.memory_budget = self.memory_budget;
-        Ok(Translation::new(&source)?.tape)
+        Ok(Translation::new(&source_of(records, self.subject.limits.memory)?)?.tape)
     }
 
-    /// The last word on the result. Only a search that `finished` has time to wait out a hang.
+    /// The last word on the result: an outcome that meets the goal, if any does, and how often one
+    /// did. Only a search that `finished` has time to wait out a hang.
     pub(super) fn confirm(
         &self,
         records: Vec<Record>,
         finished: bool,
-    ) -> Result<Outcome<Checks>, Error> {
-        let tape = self.tape(records)?;
-        if finished {
-            return verify::verify(self.subject, &tape, Threads::InTurn);
+    ) -> Result<(Option<Outcome<Checks>>, Frequency), Error> {
+        let (tape, subject, trial) = (self.tape(records)?, self.subject, Trial::in_turn());
+        let once = || {
+            verify::once(
+                subject,
+                &tape,
+                trial,
+                LONGER_WAIT.min(subject.limits.timeout),
+            )
+        };
+        let (start, mut met, mut count) = (Instant::now(), None, Frequency::default());
+        loop {
+            let is_exact = met.is_none() && (finished || self.goal.fault() != Some(Fault::Hang));
+            let outcome = if is_exact {
+                verify::verify(subject, &tape, trial)
+            } else {
+                once()
+            }?;
+            count.runs += 1;
+            if self.goal.is_met(&outcome) {
+                count.failed += 1;
+                met.get_or_insert(outcome);
+            }
+            let is_steady = count.failed == count.runs && !matches!(self.goal, Goal::Damage);
+            let time = COUNTING_TIME * if met.is_some() { 1 } else { 3 };
+            if count.runs >= COUNTED_RUNS[usize::from(!is_steady)] || start.elapsed() > time {
+                return Ok((met, count));
+            }
         }
-        verify::once(
-            self.subject,
-            &tape,
-            LONGER_WAIT.min(self.subject.limits.timeout),
-        )
     }
 
     /// If they do, the calls that play no part are taken out: orphans, and all after the failure.
     pub(super) fn still_fails(&mut self, calls: &mut Vec<Call>) -> Result<bool, Error> {
-        self.trials += 1;
         let tape = match self.tape(render(calls)) {
             // Some omissions make a log contradict itself, such as that of a point's destruction.
             Err(error) if error.cause::<TraceError>().is_some() => return Ok(false),
             tape => tape?,
         };
+        if !(self.patient || has_race(calls)) {
+            return self.fails_once(&tape, calls);
+        }
+        let mut shows = 0;
+        for tries in 1..=MOST_TRIES {
+            shows += u32::from(self.fails_once(&tape, &mut calls.clone())?);
+            // One that has not shown halfway is unlikely to catch up.
+            if shows == SHOWS_NEEDED || shows == 0 && 2 * tries > MOST_TRIES {
+                break;
+            }
+        }
+        Ok(shows == SHOWS_NEEDED)
+    }
+
+    fn fails_once(&mut self, tape: &Tape, calls: &mut Vec<Call>) -> Result<bool, Error> {
+        self.trials += 1;
         let full = self.subject.limits.timeout;
-        let wait = |time: Duration| if self.patient { full } else { time.min(full) };
-        let hunts_hang = self.goal.fault() == Some(Fault::Hang);
-        let first_wait = wait(if hunts_hang { BRIEF_WAIT } else { LONGER_WAIT });
-        let mut outcome = verify::once(self.subject, &tape, first_wait)?;
-        let culprit = |outcome: &Outcome<Checks>| {
-            let event = outcome.finding.as_ref()?.at.event;
-            Some((
-                event as usize,
-                calls.get((event as usize).checked_sub(1)?)?.id,
-            ))
+        let run = |wait: Duration| match self.patient {
+            true => verify::once(self.subject, tape, Trial::in_turn(), full),
+            false => verify::once(self.subject, tape, Trial::in_turn().hasty(), wait.min(full)),
         };
-        let moved = culprit(&outcome).map(|(_, id)| id) != self.culprit;
+        let (hunts_hang, is_in_order) =
+            (self.goal.fault() == Some(Fault::Hang), is_in_order(calls));
+        let mut outcome = run(match (hunts_hang, is_in_order) {
+            (true, true) => BRIEF_WAIT,
+            (true, false) => LONGER_WAIT / 4,
+            (false, _) => LONGER_WAIT,
+        })?;
+        let culprit = |outcome: &Outcome<Checks>| {
+            let event = outcome.finding.as_ref().filter(|_| is_in_order)?.at.event;
+            let index = calls.partition_point(|call| call.event < event);
+            Some((index + 1, calls.get(index).filter(|_| event > 0)?.id))
+        };
+        let moved = is_in_order && culprit(&outcome).map(|(_, id)| id) != self.culprit;
         if hunts_hang && moved && !self.patient && self.goal.is_met(&outcome) {
-            outcome = verify::once(self.subject, &tape, wait(LONGER_WAIT))?;
+            outcome = run(LONGER_WAIT)?;
         }
         if !self.goal.is_met(&outcome) {
             return Ok(false);

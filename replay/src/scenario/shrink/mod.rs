@@ -1,8 +1,7 @@
 //! Shrinking: reduces a trace to a small one on which an allocator fails in the same way.
 
-mod call;
+mod collect;
 mod judge;
-mod render;
 mod search;
 
 use std::path::Path;
@@ -10,27 +9,33 @@ use std::time::{Duration, Instant};
 
 use heapreplay_format::{Record, TextWriter, Writer};
 
-use self::call::Action;
-use self::judge::{Goal, Judge};
-use self::render::render;
+pub(crate) use self::judge::Frequency;
+pub(super) use self::judge::has_race;
+use self::judge::{Goal, Judge, is_in_order};
 use self::search::{Halt, Search};
+use super::call::{Action, Call};
+use super::render::render;
 use crate::Error;
-use crate::engine::Finding;
-use crate::steps::{Source, Tape, Translation};
-use crate::system::output;
+use crate::engine::{Finding, Outcome, Threads};
+use crate::steps::{Probe, Source, Tape, Translation};
 use crate::system::units::{Count, counted};
-use crate::verify::{self, Subject, history};
+use crate::system::{interrupt, output};
+use crate::verify::{self, Checks, Subject, Trial, history};
 
 /// How long the search goes on, unless the user says otherwise.
 pub(crate) const DEFAULT_TIME: Duration = Duration::from_secs(60);
 /// One tiny block has a huge ratio on any allocator, so some of the heap has to stay.
 const DEFAULT_MIN_LIVE: u64 = 256 << 10;
 
+/// A trace that passes is tried again this often, within this time, in case it fails by chance.
+const MOST_ROUNDS: usize = 10;
+const RETRYING_TIME: Duration = Duration::from_secs(3);
+
 #[derive(Debug, thiserror::Error)]
 enum ShrinkError {
     #[error("{file}: nothing to shrink: {cause}")]
     Nothing { file: String, cause: String },
-    #[error("{file}: {name} does not fail on the same calls every time, so they cannot be shrunk")]
+    #[error("{file}: {name} failed once and not again on the same calls, so they cannot be shrunk")]
     Unsteady { file: String, name: String },
     #[error("{file}: more than {} events to shrink, which is the limit", Count(*.limit))]
     TooLong { file: String, limit: u64 },
@@ -60,6 +65,7 @@ pub(crate) struct Waste {
     pub(crate) min_live: Option<u64>,
 }
 
+#[derive(Debug, Default)]
 pub(crate) struct Shrunk {
     pub(crate) records: Vec<Record>,
     pub(crate) original_events: u64,
@@ -69,6 +75,9 @@ pub(crate) struct Shrunk {
     /// How the result fails, or else its footprint ratio.
     pub(crate) finding: Option<Box<Finding>>,
     pub(crate) ratio: f64,
+    pub(crate) frequency: Frequency,
+    /// Whether the failure was seen again after the first time.
+    pub(super) has_recurred: bool,
 }
 
 /// `monitor` is called when the search begins.
@@ -80,76 +89,152 @@ pub(crate) fn shrink<M: Monitor>(
 ) -> Result<Shrunk, Error> {
     let Translation { summary, tape, .. } = history::translate(source)?;
     let (file, name) = (source.trace.name().to_owned(), subject.name.clone());
-    let goal = goal(subject, &tape, waste)?.map_err(|cause| ShrinkError::Nothing {
+    let nothing = |cause| ShrinkError::Nothing {
         file: file.clone(),
         cause,
-    })?;
-    let last = if let Goal::Fault(finding) = &goal {
-        finding.at.event
-    } else {
-        u64::MAX
     };
-    let mut calls = call::collect(source, &summary, last, subject.is_pools())?;
-    render(&mut calls);
-    if let Goal::Fault(finding) = &goal
-        && (calls.iter()).all(|call| matches!(call.action, Action::Object(_)))
-    {
-        let cause = format!("{name} fails before any allocation, at {finding}");
-        return Err(ShrinkError::Nothing { file, cause }.into());
+    let (threads, outcome) = first_outcome(subject, &tape, waste.is_none())?;
+    let goal = goal(&name, &outcome, waste).map_err(nothing)?;
+    let is_reordered = threads == Threads::Together
+        || verify::opens_with(&tape, |it| matches!(it, Probe::Race | Probe::Repeat { .. }))?;
+    let last = outcome.finding.as_ref().filter(|_| !is_reordered);
+    let last = last.map_or(u64::MAX, |finding| finding.at.event);
+    let mut calls = collect::collect(source, &summary, last, subject.is_pools())?;
+    // The result must fail when it is verified in the usual way.
+    match threads {
+        Threads::InTurn => {}
+        Threads::One => {
+            calls.retain(|call| !call.action.ends_thread());
+            calls.iter_mut().for_each(|call| call.thread = 0);
+        }
+        Threads::Together => {
+            let (id, race) = (calls.len() as u32, Action::Probe(Probe::Race));
+            calls.insert(0, Call::new(id, 0, id, None, race));
+        }
     }
-    let monitor = monitor();
-    let mut trials = 0;
-    // A brief wait can take a busy machine for a hang. If that happened, start again without haste.
-    for patient in [false, true] {
-        let Some(culprit) = calls.last().map(|call| call.id) else {
-            break;
+    render(&mut calls);
+    let goal = match goal {
+        Goal::Fault(finding) if !calls.iter().any(|call| call.action.makes_blocks()) => {
+            return Err(
+                nothing(format!("{name} fails before any allocation, at {finding}")).into(),
+            );
+        }
+        Goal::Fault(finding) => Goal::of(finding, &calls),
+        goal => goal,
+    };
+    let shrunk = reduce(subject, &calls, &goal, &monitor())?;
+    if !shrunk.has_recurred {
+        return Err(ShrinkError::Unsteady { file, name }.into());
+    }
+    Ok(Shrunk {
+        original_events: summary.events.total,
+        ..shrunk
+    })
+}
+
+/// Shrinks rendered calls that have failed with this finding. If they never do so again, they are
+/// the result as they are.
+pub(super) fn shrink_calls(
+    subject: &Subject<'_>,
+    mut calls: Vec<Call>,
+    finding: Box<Finding>,
+    monitor: &dyn Monitor,
+) -> Result<Shrunk, Error> {
+    let original_events = calls.last().map_or(0, |call| call.event);
+    if is_in_order(&calls) {
+        calls.truncate(calls.partition_point(|call| call.event < finding.at.event) + 1);
+    }
+    let mut shrunk = match reduce(subject, &calls, &Goal::of(finding.clone(), &calls), monitor) {
+        // Ctrl-C has reached a trial, and the failure must not be lost to that.
+        Err(_) if interrupt::is_requested() => Shrunk::default(),
+        shrunk => shrunk?,
+    };
+    if !shrunk.has_recurred {
+        (shrunk.records, shrunk.finding) = (render(&mut calls), Some(finding));
+        shrunk.frequency = Frequency {
+            failed: 1,
+            runs: shrunk.frequency.runs + 1,
         };
-        let (goal, memory_budget, culprit) = (&goal, source.memory_budget, Some(culprit));
+    }
+    Ok(Shrunk {
+        original_events,
+        ..shrunk
+    })
+}
+
+fn reduce(
+    subject: &Subject<'_>,
+    calls: &[Call],
+    goal: &Goal,
+    monitor: &dyn Monitor,
+) -> Result<Shrunk, Error> {
+    let search = |patient, trials| {
+        let culprit = calls.last().map(|call| call.id);
         let judge = Judge {
             subject,
             goal,
-            memory_budget,
             patient,
             culprit,
             trials,
         };
-        let mut search = Search::new(calls.clone(), judge, &monitor);
+        let mut search = Search::new(calls.to_vec(), judge, monitor);
         let finished = match search.run() {
             Ok(()) => true,
             Err(Halt::Stopped) => false,
             Err(Halt::Failed(error)) => return Err(error),
         };
-        trials = search.judge.trials;
         let records = render(&mut search.best);
-        let outcome = search.judge.confirm(records.clone(), finished)?;
-        if goal.is_met(&outcome) {
-            let (original_events, ratio) = (summary.events.total, outcome.seen.usage.ratio());
-            let finding = outcome.finding;
-            return Ok(Shrunk {
-                records,
-                original_events,
-                trials,
-                finished,
-                finding,
-                ratio,
-            });
+        let (outcome, frequency) = search.judge.confirm(records.clone(), finished)?;
+        let outcome = outcome.unwrap_or_default();
+        Ok(Shrunk {
+            records,
+            original_events: 0,
+            trials: search.judge.trials,
+            finished,
+            ratio: outcome.seen.usage.ratio(),
+            finding: outcome.finding,
+            has_recurred: frequency.failed > 0,
+            frequency,
+        })
+    };
+    // Haste can take a busy machine for a hang, or luck for a rule. If it did, start again.
+    match search(false, 0)? {
+        hasty if !hasty.has_recurred => search(true, hasty.trials),
+        hasty => Ok(hasty),
+    }
+}
+
+/// Verifies a trace. If it `must_fail` and does not, it is run in the other ways that `check` has.
+fn first_outcome(
+    subject: &Subject<'_>,
+    tape: &Tape,
+    must_fail: bool,
+) -> Result<(Threads, Outcome<Checks>), Error> {
+    let run = |threads| verify::once(subject, tape, Trial::on(threads), subject.limits.timeout);
+    let (start, first) = (Instant::now(), run(Threads::InTurn)?);
+    let has_threads = subject.is_thread_safe() && tape.shape.threads > 1;
+    let ways = [Threads::One, Threads::Together, Threads::InTurn];
+    let ways = &ways[if has_threads { 0 } else { 2 }..];
+    for round in (0..MOST_ROUNDS).filter(|_| must_fail && first.finding.is_none()) {
+        for &threads in ways
+            .iter()
+            .filter(|_| round == 0 || start.elapsed() < RETRYING_TIME)
+        {
+            let outcome = run(threads)?;
+            if outcome.finding.is_some() {
+                return Ok((threads, outcome));
+            }
         }
     }
-    Err(ShrinkError::Unsteady { file, name }.into())
+    Ok((Threads::InTurn, first))
 }
 
 /// What a shrunk trace has to keep, or why there is no such thing.
-fn goal(
-    subject: &Subject<'_>,
-    tape: &Tape,
-    waste: Option<Waste>,
-) -> Result<Result<Goal, String>, Error> {
-    let outcome = verify::once(subject, tape, subject.limits.timeout)?;
+fn goal(name: &str, outcome: &Outcome<Checks>, waste: Option<Waste>) -> Result<Goal, String> {
     let (peak, ratio) = (outcome.seen.usage.peak_live, outcome.seen.usage.ratio());
-    let name = &subject.name;
     let cause = match (waste, &outcome.finding) {
         (None, Some(finding)) if finding.at.event > 0 => {
-            return Ok(Ok(Goal::Fault(finding.clone())));
+            return Ok(Goal::Fault(finding.clone()));
         }
         (_, Some(finding)) => format!("{name} fails first, at {finding}"),
         (None, None) => {
@@ -161,13 +246,13 @@ fn goal(
                 bound: waste.ratio,
                 min_live,
             };
-            if goal.is_met(&outcome) {
-                return Ok(Ok(goal));
+            if goal.is_met(outcome) {
+                return Ok(goal);
             }
             format!("the footprint ratio on {name} is only {ratio:.3}, over {peak} live bytes")
         }
     };
-    Ok(Err(cause))
+    Err(cause)
 }
 
 impl Shrunk {
@@ -180,16 +265,23 @@ impl Shrunk {
         let mut lines = vec![format!(
             "Shrank {from} to {to} in {trials}, and wrote them to {output}."
         )];
-        if !self.finished {
-            lines.push(
-                "The search was ended early. Shrinking the result takes it further.".to_owned(),
-            );
-        }
+        lines.extend(self.caveats());
         lines.push(match &self.finding {
             Some(finding) => format!("It fails at {finding}"),
             None => format!("Its footprint ratio is {:.3}.", self.ratio),
         });
         lines.join("\n")
+    }
+
+    pub(super) fn caveats(&self) -> Vec<String> {
+        let Frequency { failed, runs } = self.frequency;
+        let early = "The search was ended early. Shrinking the result takes it further.";
+        let chance = format!("It does not fail every time: it did in {failed} of {runs} runs.");
+        let caveats = [(!self.finished, early.to_owned()), (failed < runs, chance)];
+        caveats
+            .into_iter()
+            .filter_map(|(applies, text)| applies.then_some(text))
+            .collect()
     }
 
     pub(crate) fn write(&self, path: &Path, as_text: bool) -> Result<(), Error> {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashSet;
 
-use super::call::{Action, Call};
 use super::judge::Judge;
 use super::{Monitor, Phase};
 use crate::Error;
+use crate::scenario::call::{Action, Call};
 
 /// In a longer trace, calls are simplified only in groups.
 const MAX_SIMPLIFIED_SINGLY: usize = 100;
@@ -43,6 +43,8 @@ impl<'a, 'heap> Search<'a, 'heap> {
     pub(super) fn run(&mut self) -> Searched {
         loop {
             let before = self.successes;
+            self.phase = "times";
+            self.attempt_edit(|call| std::mem::take(&mut call.micros) != 0)?;
             self.thin("lifetimes", |call| Some(call.life))?;
             self.thin("threads", |call| Some(call.thread))?;
             self.merge_threads()?;
@@ -52,13 +54,15 @@ impl<'a, 'heap> Search<'a, 'heap> {
                     (!needed).then_some(call.id)
                 })?;
             }
-            self.simplify("alignments", |action| match action {
+            self.simplify("entry points", |call| call.via.take().is_some())?;
+            self.simplify("touches", |call| std::mem::take(&mut call.is_sparse))?;
+            self.simplify("alignments", |call| match &mut call.action {
                 Action::Alloc { align, .. } | Action::Realloc { align, .. } => {
                     std::mem::take(align) != 0
                 }
                 _ => false,
             })?;
-            self.simplify("zeroing", |action| match action {
+            self.simplify("zeroing", |call| match &mut call.action {
                 Action::Alloc { zeroed, .. } => std::mem::take(zeroed),
                 _ => false,
             })?;
@@ -107,7 +111,11 @@ impl<'a, 'heap> Search<'a, 'heap> {
             group = group.min(keys.len()).div_ceil(2).max(1);
             for keys in keys.chunks(group) {
                 let doomed = keys[0]..=keys[keys.len() - 1];
-                let spared = |call: &&Call| key(call).is_none_or(|key| !doomed.contains(&key));
+                // The way in which the trace is run goes last, as little else can go with it.
+                let spared = |call: &&Call| {
+                    key(call).is_none_or(|key| !doomed.contains(&key))
+                        || group > 1 && call.action.is_mode()
+                };
                 let candidate: Vec<Call> = self.best.iter().filter(spared).cloned().collect();
                 if (1..self.best.len()).contains(&candidate.len()) {
                     self.attempt(candidate)?;
@@ -157,11 +165,11 @@ impl<'a, 'heap> Search<'a, 'heap> {
     }
 
     /// Applies `edit`, which says whether it changed anything, to all calls or else to each.
-    fn simplify(&mut self, phase: Phase, edit: fn(&mut Action) -> bool) -> Searched {
+    fn simplify(&mut self, phase: Phase, edit: fn(&mut Call) -> bool) -> Searched {
         self.phase = phase;
-        self.attempt_edit(|call| edit(&mut call.action))?;
+        self.attempt_edit(edit)?;
         for id in self.single_calls() {
-            self.attempt_edit(|call| call.id == id && edit(&mut call.action))?;
+            self.attempt_edit(|call| call.id == id && edit(call))?;
         }
         Ok(())
     }

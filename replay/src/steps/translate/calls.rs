@@ -267,6 +267,9 @@ impl Translator {
         pool.live_bytes += block.size;
         self.summary.reach_in_pool(pool.serial, pool.live_bytes);
         self.live_bytes += block.size;
+        if pool.is_nested != Some(false) {
+            self.nest(block);
+        }
         if block.sparse {
             self.touches.enter(block);
         }
@@ -287,7 +290,11 @@ impl Translator {
 
     #[inline(always)]
     pub(super) fn shrink(&mut self, pool: PoolId, bytes: u64) {
-        self.pools.entries[pool].live_bytes -= bytes;
+        let pool = &mut self.pools.entries[pool];
+        pool.live_bytes -= bytes;
+        if pool.is_nested == Some(true) {
+            self.summary.nested_bytes -= bytes;
+        }
         self.live_bytes -= bytes;
     }
 

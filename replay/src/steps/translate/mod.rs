@@ -8,6 +8,7 @@ mod calls;
 mod census;
 mod objects;
 mod points;
+mod probes;
 mod process;
 mod recording;
 mod refusal;

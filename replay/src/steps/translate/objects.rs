@@ -11,10 +11,12 @@ use super::points::Spans;
 use super::refusal::Refusal;
 use super::summary::{Discard, PoolUsage};
 use super::translator::{Translated, Translator};
-use super::{ArenaId, ArenaKind, MAX_LISTED_POOLS, Op, PoolId};
+use super::{ArenaId, ArenaKind, Block, MAX_LISTED_POOLS, Op, PoolId};
 
 /// What a program's own pool is taken to promise where a call names no alignment.
 const OWN_POOL_ALIGN: u64 = 8;
+
+const BLOCKS_SEARCHED_PER_EVENT: u64 = 16;
 
 #[derive(Clone)]
 pub(super) struct ArenaEntry {
@@ -31,6 +33,8 @@ pub(super) struct PoolEntry {
     pub(super) align: u64,
     pub(super) truncates: bool,
     pub(super) live_bytes: u64,
+    /// Whether its blocks lie in blocks from malloc. A program's own pool shows that with its first.
+    pub(super) is_nested: Option<bool>,
     pub(super) blocks: BlockMap,
     pub(super) spans: Spans,
     pub(super) points: BTreeSet<Address>,
@@ -178,6 +182,7 @@ impl Translator {
                 .as_ref()
                 .is_none_or(|c| c.free_support() == FreeSupport::Truncate),
             live_bytes: 0,
+            is_nested: (address.is_null() || class.is_some()).then_some(false),
             blocks: BlockMap::default(),
             spans: Spans::default(),
             points: BTreeSet::new(),
@@ -191,6 +196,7 @@ impl Translator {
             self.summary.pools.push(PoolUsage {
                 address,
                 label: None,
+                is_nested: false,
                 peak_live_bytes: 0,
             });
         }
@@ -215,6 +221,9 @@ impl Translator {
         let mut slots = entry.blocks.drain(&self.blocks);
         slots.extend(entry.spans.drain());
         self.live_bytes -= entry.live_bytes;
+        if entry.is_nested == Some(true) {
+            self.summary.nested_bytes -= entry.live_bytes;
+        }
         self.summary.leftovers.blocks_destroyed_with_pool += slots.len() as u64;
         for slot in slots {
             self.blocks.vacate(slot);
@@ -239,6 +248,33 @@ impl Translator {
         self.free_all_spans(pool)?;
         self.emit(Op::PoolReset { pool });
         Ok(())
+    }
+
+    /// Counts a new block of a pool that is nested, or may be.
+    pub(super) fn nest(&mut self, block: &Block) {
+        let is_nested = self.pools.entries[block.pool]
+            .is_nested
+            .unwrap_or_else(|| self.lies_in_malloc_block(block));
+        let entry = &mut self.pools.entries[block.pool];
+        entry.is_nested = Some(is_nested);
+        self.summary.nested_bytes += if is_nested { block.size } else { 0 };
+        if let Some(usage) = self.summary.pools.get_mut(entry.serial) {
+            usage.is_nested = is_nested;
+        }
+    }
+
+    /// The malloc heap has no map by range, so this looks at all its blocks. Once such searches have
+    /// cost more than the events so far, a pool is taken to be like the last one.
+    fn lies_in_malloc_block(&mut self, block: &Block) -> bool {
+        let (cost, last_answer) = &mut self.nesting_searches;
+        if *cost <= BLOCKS_SEARCHED_PER_EVENT * self.at.event {
+            *cost += self.blocks.len() as u64;
+            let heap = self.malloc_heap.map(|heap| &self.pools.entries[heap]);
+            let slots = heap.into_iter().flat_map(|heap| heap.blocks.starts.slots());
+            let mut outer = slots.map(|slot| &self.blocks[slot]);
+            *last_answer = outer.any(|it| it.address <= block.address && block.end() <= it.end());
+        }
+        *last_answer
     }
 
     pub(super) fn label(&mut self, address: Address, text: &Text) {

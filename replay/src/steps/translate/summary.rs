@@ -56,6 +56,8 @@ pub(crate) struct PoolUsage {
     /// Null for the malloc heap.
     pub(crate) address: Address,
     pub(crate) label: Option<Text>,
+    /// Whether its blocks lie in blocks from malloc, and so add nothing to the totals.
+    pub(crate) is_nested: bool,
     pub(crate) peak_live_bytes: u64,
 }
 
@@ -109,6 +111,8 @@ pub(crate) struct Summary {
     pub(crate) leftovers: Leftovers,
     pub(crate) pools: Vec<PoolUsage>,
     pub(super) pools_created: usize,
+    /// The live bytes of the nested pools.
+    pub(super) nested_bytes: u64,
     /// By each pool's place in the order of creation.
     pub(crate) placement: BTreeMap<usize, PlacementRemarks>,
     /// The peak of the live bytes, less those of sparse blocks that were not touched. No allocator
@@ -209,7 +213,10 @@ impl Summary {
     /// Notes that so many bytes are live after this event.
     #[inline]
     pub(super) fn reach(&mut self, live_bytes: u64, untouched_bytes: u64, event: u64) {
-        self.calls.peak_live_bytes = self.calls.peak_live_bytes.max(live_bytes);
+        self.calls.peak_live_bytes = self
+            .calls
+            .peak_live_bytes
+            .max(live_bytes - self.nested_bytes);
         if live_bytes - untouched_bytes > self.peak_used_bytes {
             (self.peak_used_bytes, self.peak_event) = (live_bytes - untouched_bytes, event);
         }

@@ -37,6 +37,8 @@ pub(super) struct Translator {
     /// The pool of malloc calls, which is made when the first one comes.
     pub(super) malloc_heap: Option<PoolId>,
     pub(super) live_bytes: u64,
+    /// How many blocks have been searched for one that holds a pool, and the last answer.
+    pub(super) nesting_searches: (u64, bool),
     pub(super) touches: Touches,
     pub(super) memory_budget: u64,
     /// Even empty blocks take room in our tables.
@@ -60,6 +62,7 @@ impl Translator {
             points: Table::new("allocation point"),
             malloc_heap: None,
             live_bytes: 0,
+            nesting_searches: (0, false),
             touches: Touches::new(),
             memory_budget: memory_budget.min(MAX_LIVE_BYTES),
             max_blocks: (memory_budget.min(machine::memory()) / BYTES_PER_BLOCK)
@@ -293,11 +296,7 @@ impl Translator {
                 needed,
             } => self.span(point, address, size, needed),
             Event::BufferEmpty { point, unused } => self.empty_buffer(point, unused),
-            // An event that the format has gained, and translation has not.
-            _ => {
-                self.summary.count_unknown(self.at, 0);
-                Ok(())
-            }
+            _ => self.probe(event),
         }
     }
 
@@ -364,6 +363,7 @@ impl Translator {
         let mut child = self.clone();
         (child.threads, child.logged_thread) = (HashMap::new(), None);
         child.summary = Summary::default();
+        child.summary.nested_bytes = self.summary.nested_bytes;
         child.summary.recording.has_touches = self.summary.recording.has_touches;
         (child.summary).reach(self.live_bytes, self.touches.untouched_bytes, self.at.event);
         child
@@ -380,7 +380,7 @@ impl Translator {
     pub(super) fn finish_open(mut self) -> Summary {
         let summary = &mut self.summary;
         summary.micros = self.at.micros;
-        summary.calls.end_live_bytes = self.live_bytes;
+        summary.calls.end_live_bytes = self.live_bytes - summary.nested_bytes;
         summary.calls.end_live_blocks = self.blocks.len() as u64;
         summary.leftovers.arenas = self.arenas.entries.len() as u64;
         let malloc_heaps = usize::from(self.malloc_heap.is_some());

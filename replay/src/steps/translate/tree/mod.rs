@@ -287,6 +287,7 @@ impl<S: Sink> Pass<'_, S> {
             cue.micros = micros;
         }
         summary.pools = vec![PoolUsage {
+            is_nested: false,
             address: Address::NULL,
             label: Some("all processes".into()),
             peak_live_bytes: summary.calls.peak_live_bytes,

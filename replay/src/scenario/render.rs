@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 use heapreplay_format::{Address, Event, Record};
 
 use super::call::{Action, Call, Life};
-use crate::steps::{ArenaKind, Op};
+use crate::steps::{ArenaKind, Control, Function, Op, Probe, Via, malloc_alignment};
 
 /// Addresses are multiples of this, to be easy to tell apart.
 const SPACING: u64 = 0x1000;
@@ -16,35 +16,105 @@ struct Alive {
     /// The pool that its blocks come from: its own, or itself.
     pool: Address,
     is_span: bool,
+    is_sparse: bool,
+    /// For a block of the malloc heap: the function that made it, and its alignment.
+    origin: Option<(Function, u64)>,
 }
 
 #[derive(Default)]
 struct Renderer {
     alive: HashMap<Life, Alive>,
     last_address: u64,
+    /// The size from which new blocks are sparse, or 0 if none are.
+    sparse_from: u64,
 }
 
-/// The records, and leaves in `calls` one call for each.
+/// The records. It takes out of `calls` those that have none, and gives the rest their `event`.
 pub(super) fn render(calls: &mut Vec<Call>) -> Vec<Record> {
     let mut renderer = Renderer::default();
     let mut threads = HashMap::new();
     let mut records = Vec::with_capacity(calls.len());
-    calls.retain(|call| {
+    calls.retain_mut(|call| {
+        let old = renderer.alive.get(&call.life).copied();
         let Some(event) = renderer.event(call) else {
             return false;
         };
         let next = threads.len() as u32;
-        let thread = *threads.entry(call.thread).or_insert(next);
-        records.push(Record {
-            thread,
-            ..event.into()
-        });
+        let (thread, micros) = (*threads.entry(call.thread).or_insert(next), call.micros);
+        let mut push = |event: Event| {
+            records.push(Record {
+                thread,
+                micros,
+                ..event.into()
+            })
+        };
+        renderer.tracking(call).map(&mut push);
+        renderer.via(call, old).map(&mut push);
+        push(event);
+        call.event = records.len() as u64;
         true
     });
     records
 }
 
 impl Renderer {
+    /// The event that makes a call's new block sparse or not, unless it would be anyway.
+    fn tracking(&mut self, call: &Call) -> Option<Event> {
+        let (Action::Alloc { size, .. } | Action::Realloc { size, .. }) = call.action else {
+            return None;
+        };
+        let is_sparse = call.is_sparse && size > 0;
+        if is_sparse {
+            self.alive.get_mut(&call.life)?.is_sparse = true;
+        }
+        (is_sparse != (1..=size).contains(&self.sparse_from)).then(|| {
+            self.sparse_from = if is_sparse { size } else { 0 };
+            Event::TouchTracking {
+                min_size: self.sparse_from,
+            }
+        })
+    }
+
+    /// The event that names a call's function. However the calls have been changed, a block is
+    /// never given to a function that may not have it.
+    fn via(&mut self, call: &Call, old: Option<Alive>) -> Option<Event> {
+        let via = match call.action {
+            Action::Alloc {
+                size,
+                align,
+                zeroed,
+            } => self.origin(call, size, align, zeroed),
+            Action::Realloc { size, align } => self.origin(call, size, align, false),
+            Action::Free => {
+                let (old, (maker, align)) = old.and_then(|old| Some((old, old.origin?)))?;
+                let named = call
+                    .via
+                    .filter(|via| via.function.can_release(maker, old.size, align));
+                named.or(maker.deleter().map(|function| Via { function, count: 0 }))
+            }
+            _ => None,
+        };
+        via.map(|Via { function, count }| Event::Via {
+            function: function.name().into(),
+            count,
+        })
+    }
+
+    /// Notes how a block is made, and returns the call's function if that suits it.
+    fn origin(&mut self, call: &Call, size: u64, align: u32, zeroed: bool) -> Option<Via> {
+        let align = if align == 0 {
+            malloc_alignment(size)
+        } else {
+            align.into()
+        };
+        let via = call
+            .via
+            .filter(|via| via.function.can_make(size, align, zeroed));
+        let maker = via.map_or(Function::usual(size, align, zeroed), |via| via.function);
+        self.alive.get_mut(&call.life)?.origin = Some((maker, align));
+        via
+    }
+
     fn place(&mut self, life: Life, pool: Address, size: u64) -> &mut Alive {
         let address = Address(self.last_address.wrapping_add(SPACING));
         self.last_address = address.0.wrapping_add(size / SPACING * SPACING);
@@ -54,7 +124,7 @@ impl Renderer {
                 address,
                 size,
                 pool,
-                is_span: false,
+                ..Alive::default()
             })
             .into_mut()
     }
@@ -146,6 +216,12 @@ impl Renderer {
                 address: own.at(offset),
                 size,
             },
+            Action::Touch { offset, size } => Event::Touch {
+                address: own.address,
+                offset,
+                size: size.min(own.size.checked_sub(offset).filter(|_| own.is_sparse)?),
+            },
+            Action::Probe(probe) => probe_event(probe, pool),
             Action::Object(ref op) if call.action.is_birth() => self.creation(life, op, parent),
             Action::Object(ref op) => adjustment(op, own.address)?,
         })
@@ -184,6 +260,19 @@ impl Renderer {
                 pool: parent.address,
                 rank: None,
             },
+            Op::Control(ref control) => match **control {
+                Control::Mallopt { parameter, value } => Event::Mallopt { parameter, value },
+                Control::MallocTrim { pad } => Event::MallocTrim { pad },
+                Control::Mallctl {
+                    ref name,
+                    value,
+                    width,
+                } => Event::Mallctl {
+                    name: name.as_str().into(),
+                    value,
+                    width,
+                },
+            },
             _ => Event::ThreadEnd {},
         }
     }
@@ -192,6 +281,27 @@ impl Renderer {
 impl Alive {
     fn at(&self, offset: u64) -> Address {
         Address(self.address.0.wrapping_add(offset))
+    }
+}
+
+fn probe_event(probe: Probe, pool: Address) -> Event {
+    match probe {
+        Probe::Via(Via { function, count }) => Event::Via {
+            function: function.name().into(),
+            count,
+        },
+        Probe::Attempt { attempt, .. } => Event::Attempt {
+            function: attempt.function.name().into(),
+            size: attempt.size,
+            argument: attempt.argument,
+            from: attempt.from,
+        },
+        Probe::Exhaust { size, align, .. } => Event::Exhaust { pool, size, align },
+        Probe::Largest { size, .. } => Event::Largest { size },
+        Probe::Fork => Event::Fork {},
+        Probe::Repeat { times } => Event::Repeat { times },
+        Probe::Race => Event::Race {},
+        Probe::UsableSizes => Event::UsableSizes {},
     }
 }
 

@@ -1,94 +1,15 @@
-//! A trace as calls on numbered lives, of which any can be left out without spoiling the rest.
+//! Reads a trace's steps as calls.
 
 use std::rc::Rc;
 
 use hashbrown::HashMap;
 
 use crate::Error;
-use crate::steps::{Batches, Op, Source, Step, Steps, Summary};
+use crate::scenario::call::{Action, Call, Life};
+use crate::steps::{Batches, Op, Probe, Source, Step, Steps, Summary, Via};
 
 /// Shrinking holds the trace in memory, at about 200 bytes for each event.
 const MAX_CALLS: usize = 1 << 25;
-
-/// Numbers a block, an arena, a pool or an allocation point, from its birth to its death.
-pub(super) type Life = u32;
-
-#[derive(Clone, Debug)]
-pub(super) struct Call {
-    /// Its place among the calls that we began with.
-    pub(super) id: u32,
-    pub(super) thread: u32,
-    pub(super) life: Life,
-    /// What a birth needs: a block's pool or point, a point's pool, a pool's arena.
-    pub(super) parent: Option<Life>,
-    pub(super) action: Action,
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Action {
-    Alloc {
-        size: u64,
-        align: u32,
-        zeroed: bool,
-    },
-    Realloc {
-        size: u64,
-        align: u32,
-    },
-    Truncate {
-        size: u64,
-    },
-    Free,
-    Reserve {
-        size: u64,
-    },
-    Commit,
-    Span {
-        size: u64,
-        needed: u64,
-    },
-    FreePart {
-        offset: u64,
-        size: u64,
-    },
-    /// A step on an arena, a pool, a point or a thread. The ids in it mean nothing here.
-    Object(Rc<Op>),
-}
-
-impl Action {
-    pub(super) fn is_birth(&self) -> bool {
-        match self {
-            Action::Alloc { .. } | Action::Reserve { .. } | Action::Span { .. } => true,
-            Action::Object(op) => matches!(
-                **op,
-                Op::ArenaCreate { .. }
-                    | Op::PoolCreate { .. }
-                    | Op::PointCreate { .. }
-                    | Op::ThreadEnd
-            ),
-            _ => false,
-        }
-    }
-
-    pub(super) fn ends_thread(&self) -> bool {
-        matches!(self, Action::Object(op) if matches!(**op, Op::ThreadEnd))
-    }
-
-    /// The size that it asks for, if that may be changed.
-    pub(super) fn size(&self) -> Option<u64> {
-        self.clone().size_mut().copied()
-    }
-
-    pub(super) fn size_mut(&mut self) -> Option<&mut u64> {
-        match self {
-            Action::Alloc { size, .. }
-            | Action::Realloc { size, .. }
-            | Action::Truncate { size }
-            | Action::Reserve { size } => Some(size),
-            _ => None,
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Name {
@@ -100,7 +21,8 @@ enum Name {
     Reserved(u32),
     /// The latest point of this pool. A span's step does not say which it came through.
     PointOfPool(u32),
-    Thread,
+    /// What belongs to no block or object.
+    Nothing,
 }
 
 struct Collector<'a> {
@@ -109,6 +31,7 @@ struct Collector<'a> {
     own_pools: bool,
     lives: HashMap<Name, Life>,
     pools_made: usize,
+    via: Option<Via>,
     calls: Vec<Call>,
 }
 
@@ -125,6 +48,7 @@ pub(super) fn collect(
         own_pools,
         lives,
         pools_made: 0,
+        via: None,
         calls,
     };
     let mut steps = Steps::new(source)?;
@@ -218,7 +142,17 @@ impl Collector<'_> {
                 (Point(point), Some(Pool(pool)), object())
             }
             Op::PointDestroy { point } | Op::Empty { point } => (Point(point), None, object()),
-            Op::ThreadEnd => (Name::Thread, None, object()),
+            Op::ThreadEnd | Op::Control(_) => (Name::Nothing, None, object()),
+            Op::Touch {
+                block,
+                offset,
+                size,
+            } => (Block(block.slot), None, Action::Touch { offset, size }),
+            Op::Probe(Probe::Via(via)) => return self.via = Some(via),
+            Op::Probe(probe @ Probe::Exhaust { pool, .. }) => {
+                (Name::Nothing, Some(Pool(pool)), Action::Probe(probe))
+            }
+            Op::Probe(probe) => (Name::Nothing, None, Action::Probe(probe)),
             _ => return,
         };
         if action.is_birth() {
@@ -228,12 +162,12 @@ impl Collector<'_> {
             return;
         };
         let parent = parent.and_then(|parent| self.lives.get(&parent).copied());
+        let block = step.op.born().or(step.op.resized().map(|(block, _)| block));
         self.calls.push(Call {
-            id,
-            thread: step.at.thread,
-            life,
-            parent,
-            action,
+            micros: step.at.micros,
+            via: self.via.take_if(|_| !matches!(action, Action::Probe(_))),
+            is_sparse: block.is_some_and(|block| block.sparse),
+            ..Call::new(id, step.at.thread, life, parent, action)
         });
     }
 

@@ -1,0 +1,104 @@
+//! `replay fuzz`.
+
+use std::io::ErrorKind;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::input::parse_seconds;
+use super::{Status, figures, terminal};
+use crate::Error;
+use crate::allocator::Allocator;
+use crate::scenario::fuzz::{self, Failure, Settings, TestForm};
+use crate::system::interrupt;
+use crate::verify::Subject;
+
+/// Look for an allocator's faults with generated work, and write a test for each
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  replay fuzz -a ./libmine.so
+  replay fuzz -a ./libmine.so --time-limit 600 --seed 7 -o failures
+
+Ctrl-C ends the run with what has been found.")]
+pub(super) struct Args {
+    /// A malloc library or one of our pool classes, as for `run`
+    #[arg(short, long)]
+    allocator: Allocator,
+    /// How long to look [default: 30]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    time_limit: Option<Duration>,
+    /// Generate the same work as the run that printed this seed [default: a random one]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// The folder for the failures, which is made if there are any
+    #[arg(short, long, value_name = "DIR", default_value = "fuzz-failures")]
+    output: PathBuf,
+    /// Stop at this many failures of different kinds [default: 5]
+    #[arg(long, value_name = "N")]
+    max_failures: Option<NonZeroUsize>,
+    /// How long the allocator may make no progress before that counts as a hang [default: 2]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Option<Duration>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn execute(args: &Args) -> Result<Status, Error> {
+    // A folder that cannot be used is better told now than after the search.
+    if let Err(error) = args.output.read_dir()
+        && error.kind() != ErrorKind::NotFound
+    {
+        return Err(Error::io(args.output.display())(error));
+    }
+    let timeout = args.timeout.unwrap_or(fuzz::DEFAULT_TIMEOUT);
+    let subject = Subject::in_worker(&args.allocator, fuzz::limits(timeout))?.quiet();
+    let settings = Settings {
+        time: args.time_limit.unwrap_or(fuzz::DEFAULT_TIME),
+        seed: args.seed.unwrap_or_else(fuzz::random_seed),
+        most_failures: args
+            .max_failures
+            .map_or(fuzz::DEFAULT_FAILURES, usize::from),
+    };
+    let mut fuzzed = {
+        let (bar, start) = (terminal::progress(settings.time.as_secs()), Instant::now());
+        interrupt::catch();
+        fuzz::fuzz(&subject, settings, &|doing| {
+            bar.set_position(start.elapsed().as_secs());
+            bar.set_message(format!("seed {}: {doing}", settings.seed));
+            !interrupt::is_requested()
+        })?
+    };
+    // A C program can reach only a malloc.
+    let form = args.allocator.is_malloc().then_some(TestForm::C);
+    fuzzed.write(&args.output, form)?;
+    if args.json {
+        terminal::print_json(&json!({
+            "allocator": fuzzed.allocator,
+            "seed": fuzzed.seed,
+            "seconds": fuzzed.seconds,
+            "covered": fuzzed.coverage,
+            "failures": fuzzed.failures.iter().map(failure_json).collect::<Vec<_>>(),
+        }))?;
+    } else {
+        terminal::print(&fuzzed.to_string())?;
+    }
+    Ok(match fuzzed.failures[..] {
+        [] => Status::Done,
+        _ => Status::Finding,
+    })
+}
+
+fn failure_json(failure: &Failure) -> Value {
+    let files = failure.files.iter().map(|file| file.to_string_lossy());
+    json!({
+        "workload": failure.workload,
+        "finding": failure.explained.as_ref().map(figures::explained_json),
+        "events": failure.shrunk.records.len(),
+        "frequency": failure.shrunk.frequency,
+        "files": files.collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,254 @@
+//! Fuzzing: verifies an allocator on generated traces, and shrinks each that fails.
+
+mod account;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use self::account::{Coverage, Failure, Fuzzed, TestForm};
+use super::call::{Action, Call};
+use super::generate::{Traits, WORKLOADS, Workload};
+use super::render::render;
+use super::shrink::{self, Monitor, Phase};
+use super::source_of;
+use crate::Error;
+use crate::engine::{Fault, Finding};
+use crate::steps::{Probe, Translation};
+use crate::system::machine;
+use crate::verify::survey::{ROOMY, SUPPORTED_ALIGNMENT};
+use crate::verify::{self, Subject, Trial};
+use crate::worker::Limits;
+
+pub(crate) const DEFAULT_TIME: Duration = Duration::from_secs(30);
+/// Generated calls are all quick, so a hang need not be waited for long.
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
+const MEMORY_BUDGET: u64 = 1 << 30;
+pub(crate) const DEFAULT_FAILURES: usize = 5;
+/// Shrinking a failure takes a share of the time that is left, but at least and at most this.
+const SHRINKING: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(20)];
+/// A workload that runs out of memory takes half as much the next time, up to so many times.
+const MOST_THRIFT: u32 = 6;
+/// A heap that grows has room for so many bytes, even if it uses none of them twice.
+const LITTLE: u64 = 8 << 20;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    pub(crate) time: Duration,
+    pub(crate) seed: u64,
+    pub(crate) most_failures: usize,
+}
+
+pub(crate) fn limits(timeout: Duration) -> Limits {
+    Limits {
+        timeout,
+        memory: MEMORY_BUDGET.min(machine::memory()),
+        deadline: None,
+    }
+}
+
+/// One that is short enough to type.
+pub(crate) fn random_seed() -> u64 {
+    fastrand::u64(..1_000_000)
+}
+
+/// Is told what is being done. It returns false to end the run with what has been found.
+pub(crate) type Observer<'a> = &'a dyn Fn(&str) -> bool;
+
+/// A failure that has not been shrunk yet.
+struct Found {
+    workload: &'static str,
+    calls: Vec<Call>,
+    finding: Box<Finding>,
+}
+
+/// How far one workload has got.
+#[derive(Clone, Copy, Default)]
+struct Standing {
+    turns: u64,
+    thrift: u32,
+    has_failed: bool,
+}
+
+struct Run<'a, 'heap> {
+    subject: &'a Subject<'heap>,
+    traits: &'a Traits,
+    settings: Settings,
+    end: Instant,
+    coverage: Coverage,
+    found: Vec<Found>,
+}
+
+pub(crate) fn fuzz(
+    subject: &Subject<'_>,
+    settings: Settings,
+    observer: Observer<'_>,
+) -> Result<Fuzzed, Error> {
+    let start = Instant::now();
+    // No clock reaches much further than this.
+    let time = settings.time.min(Duration::from_secs(u32::MAX.into()));
+    observer("asking the allocator what it can do");
+    let traits = Traits::of(subject)?;
+    let mut run = Run {
+        subject,
+        traits: &traits,
+        settings: Settings { time, ..settings },
+        end: start + time,
+        coverage: Coverage::new(&traits),
+        found: Vec::new(),
+    };
+    run.search(observer)?;
+    let (mut failures, count) = (Vec::<Failure>::new(), run.found.len() as u32);
+    for (index, found) in (0..).zip(run.found) {
+        let left = (start + time).saturating_duration_since(Instant::now());
+        let share = (left / (count - index + 2)).clamp(SHRINKING[0], SHRINKING[1]);
+        let monitor = Shrinking(Instant::now() + share, observer);
+        let is_in_turn = !shrink::has_race(&found.calls);
+        let shrunk = shrink::shrink_calls(subject, found.calls, found.finding, &monitor)?;
+        // Without a race, a hang that never comes again was a stall of the machine's.
+        let is_hang = (shrunk.finding.as_ref()).is_some_and(|it| it.fault == Fault::Hang);
+        if !(is_hang && is_in_turn && !shrunk.has_recurred) {
+            failures.push(Failure::new(found.workload, shrunk)?);
+        }
+    }
+    Ok(Fuzzed {
+        allocator: subject.name.clone(),
+        seed: settings.seed,
+        seconds: start.elapsed().as_secs_f64(),
+        coverage: run.coverage,
+        failures,
+    })
+}
+
+struct Shrinking<'a>(Instant, Observer<'a>);
+
+impl Monitor for Shrinking<'_> {
+    fn go_on(&self, _: Phase, events: usize) -> bool {
+        (self.1)(&format!("shrinking a failure: {events} calls left")) && Instant::now() < self.0
+    }
+}
+
+impl Run<'_, '_> {
+    /// Gives each workload a turn, round after round. The first failure makes its round the last.
+    fn search(&mut self, observer: Observer<'_>) -> Result<(), Error> {
+        let suitable = WORKLOADS.iter().filter(|it| (it.suits)(self.traits));
+        let mut workloads: Vec<_> = suitable.map(|it| (it, Standing::default())).collect();
+        let mut seeds = fastrand::Rng::with_seed(self.settings.seed);
+        while self.found.is_empty() {
+            for (workload, standing) in workloads.iter_mut().filter(|it| !it.1.has_failed) {
+                let is_over = Instant::now() >= self.end && self.coverage.traces > 0;
+                if is_over || !observer(workload.name) {
+                    return Ok(());
+                }
+                let found = self.take_turn(workload, standing, seeds.u64(..));
+                // Ctrl-C reaches the trial too, so its result means nothing.
+                if !observer(workload.name) {
+                    return Ok(());
+                }
+                let Some(found) = found? else { continue };
+                standing.has_failed = true;
+                // Each further hang would take as long again.
+                let is_hang = found.finding.fault == Fault::Hang;
+                if !(self.found.iter()).any(|earlier| earlier.finding.is_like(&found.finding)) {
+                    self.found.push(found);
+                }
+                if is_hang || self.found.len() >= self.settings.most_failures {
+                    return Ok(());
+                }
+                self.end = self.end.min(Instant::now() + self.settings.time / 4);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a heap that grows has no excuse for refusing this call: it has been asked for little
+    /// so far, or it refuses the same request when it is unused.
+    fn is_unwarranted(&self, calls: &[Call], refused: usize) -> Result<bool, Error> {
+        let (size, align, zeroed, via) = match calls.get(refused).map(|call| (&call.action, call)) {
+            Some((_, call)) if call.parent.is_some() => return Ok(false),
+            Some((
+                &Action::Alloc {
+                    size,
+                    align,
+                    zeroed,
+                },
+                call,
+            )) => (size, align, zeroed, call.via),
+            Some((&Action::Realloc { size, align }, _)) => (size, align, false, None),
+            _ => return Ok(false),
+        };
+        let may_run_out = self.traits.largest < ROOMY || machine::has_address_space_limit();
+        if may_run_out || u64::from(align) > SUPPORTED_ALIGNMENT {
+            return Ok(false);
+        }
+        let is_plain = |call: &Call| {
+            call.parent.is_none() && !matches!(call.action, Action::Probe(Probe::Repeat { .. }))
+        };
+        let cost = |call: &Call| match call.action {
+            Action::Alloc { size, align, .. } | Action::Realloc { size, align } => {
+                size + u64::from(align)
+            }
+            _ => 0,
+        };
+        if calls.iter().all(is_plain) && calls[..=refused].iter().map(cost).sum::<u64>() < LITTLE {
+            return Ok(true);
+        }
+        let action = Action::Alloc {
+            size,
+            align,
+            zeroed,
+        };
+        let alone = render(&mut vec![Call {
+            via,
+            ..Call::new(0, 0, 0, None, action)
+        }]);
+        let tape = Translation::new(&source_of(alone, u64::MAX)?)?.tape;
+        let outcome = verify::once(
+            self.subject,
+            &tape,
+            Trial::in_turn(),
+            self.subject.limits.timeout,
+        )?;
+        Ok(outcome
+            .finding
+            .is_some_and(|it| it.fault == Fault::FailedCall))
+    }
+
+    fn take_turn(
+        &mut self,
+        workload: &Workload,
+        standing: &mut Standing,
+        seed: u64,
+    ) -> Result<Option<Found>, Error> {
+        let _phase = tracing::info_span!("workload", name = workload.name).entered();
+        let mut calls = workload.generate(self.traits, seed, standing.turns, standing.thrift);
+        standing.turns += 1;
+        let records = render(&mut calls);
+        if !calls.iter().any(|call| call.action.makes_blocks()) {
+            return Ok(None);
+        }
+        let tape = Translation::new(&source_of(records, u64::MAX)?)?.tape;
+        let trial = Trial::in_turn().within(self.end.saturating_duration_since(Instant::now()));
+        let outcome = verify::once(self.subject, &tape, trial, self.subject.limits.timeout)?;
+        let reached = (outcome.finding.as_ref()).map_or(u64::MAX, |it| it.at.event);
+        let done = &calls[..calls.partition_point(|call| call.event < reached)];
+        self.coverage.add(workload, done, outcome.seen.steps);
+        let Some(finding) = outcome.finding else {
+            return Ok(None);
+        };
+        // No standard says how much an allocator must hold, or may take to hold it.
+        let has_run_out = match finding.fault {
+            Fault::FailedCall => !self.is_unwarranted(&calls, done.len())?,
+            Fault::RefusedLimit | Fault::MemoryBudget => true,
+            _ => false,
+        };
+        if has_run_out {
+            self.coverage.traces_cut_short += 1;
+            standing.thrift = MOST_THRIFT.min(standing.thrift + 1);
+            return Ok(None);
+        }
+        Ok(Some(Found {
+            workload: workload.name,
+            calls,
+            finding,
+        }))
+    }
+}

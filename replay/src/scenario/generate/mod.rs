@@ -1,0 +1,74 @@
+//! Generates traces that look for an allocator's faults. Each kind of trace is a [`Workload`].
+
+mod builder;
+mod contract;
+mod cycles;
+mod pools;
+mod random;
+mod sweeps;
+mod threads;
+mod traits;
+
+use self::builder::Builder;
+pub(super) use self::sweeps::SWEPT_SIZES;
+pub(super) use self::traits::Traits;
+use super::call::Call;
+
+/// One kind of generated trace.
+pub(super) struct Workload {
+    pub(super) name: &'static str,
+    /// The kind of check that it is listed under.
+    pub(super) group: &'static str,
+    pub(super) suits: fn(&Traits) -> bool,
+    write: fn(&mut Builder<'_>),
+}
+
+impl Workload {
+    /// The same arguments give the same trace. `turn` counts this workload's traces, and a higher
+    /// `thrift` takes less memory.
+    pub(super) fn generate(&self, traits: &Traits, seed: u64, turn: u64, thrift: u32) -> Vec<Call> {
+        let mut builder = Builder::new(traits, seed, turn, thrift);
+        (self.write)(&mut builder);
+        builder.finish()
+    }
+}
+
+macro_rules! workloads {
+    ($($group:literal $name:literal $write:path, if $suits:expr;)*) => {
+        /// One round. Quick ones come first, and the groups take turns, so that a short run has some
+        /// of each.
+        pub(super) const WORKLOADS: &[Workload] = &[
+            $(Workload { name: $name, group: $group, suits: $suits, write: $write },)*
+        ];
+    };
+}
+
+workloads! {
+    "contract" "entry points" contract::entry_points, if |_| true;
+    "contract" "refusals" contract::refusals, if |_| true;
+    "sweeps" "small boundaries" sweeps::small_boundaries, if |_| true;
+    "sweeps" "alignments" sweeps::alignments, if |_| true;
+    "sweeps" "dirty memory" sweeps::dirty_memory, if |_| true;
+    "sweeps" "small resizes" sweeps::small_resizes, if |_| true;
+    "random work" "mixed calls" random::mixed, if |_| true;
+    "leaks" "largest block" cycles::largest_block, if |it| it.must_merge;
+    "random work" "pool operations" pools::operations, if |it| it.is_pools || it.truncates;
+    "random work" "server" threads::server, if |it| it.is_thread_safe;
+    "races" "racing server" threads::racing_server, if |it| it.is_thread_safe;
+    "leaks" "cycles" cycles::on_one_thread, if |it| it.takes_back;
+    "sweeps" "large boundaries" sweeps::large_boundaries, if |it| it.largest > SWEPT_SIZES;
+    "sweeps" "resizes across boundaries" sweeps::resizes_across, if |_| true;
+    "random work" "short-lived threads" threads::short_lived, if |it| it.is_thread_safe;
+    "leaks" "cycles with remote frees" cycles::remote_frees, if |it| it.is_thread_safe;
+    "random work" "fork" threads::forking, if |it| it.is_malloc;
+    "sweeps" "every size" sweeps::every_size, if |_| true;
+    "random work" "runs of one size" random::runs, if |_| true;
+    "contract" "exhaustion" contract::exhaustion, if |it| it.is_fixed();
+    "races" "racing pipeline" threads::racing_pipeline, if |it| it.is_thread_safe;
+    "leaks" "cycles of threads" cycles::short_lived_threads, if |it| it.is_thread_safe;
+    "random work" "phases" random::phases, if |_| true;
+    "random work" "producer and consumer" threads::pipeline, if |it| it.is_thread_safe;
+    "leaks" "cycles of large blocks" cycles::large_blocks, if |it| it.takes_back;
+    "races" "racing forks" threads::racing_forks, if |it| it.is_malloc;
+    "random work" "long run" random::long_run, if |it| it.takes_back;
+}

@@ -1,0 +1,130 @@
+//! What generated work must know of an allocator.
+
+use std::collections::BTreeSet;
+
+use heapreplay_format::{Address, Event};
+
+use crate::Error;
+use crate::scenario::source_of;
+use crate::steps::{Function, Tape, Translation};
+use crate::system::machine;
+use crate::verify::survey::{MOST_ALIGNMENT, MOST_SIZE, ROOMY, Reply, Survey};
+use crate::verify::{self, Subject, Trial};
+
+/// A fixed heap up to this size must merge what is freed. A larger one may be a reservation that is
+/// never meant to fill, so it is held to that only if it merges a single block.
+const SMALL_HEAP: u64 = 32 << 20;
+
+pub(in crate::scenario) struct Traits {
+    pub(in crate::scenario) is_malloc: bool,
+    pub(in crate::scenario) is_pools: bool,
+    pub(in crate::scenario) is_thread_safe: bool,
+    pub(in crate::scenario) takes_back: bool,
+    pub(in crate::scenario) truncates: bool,
+    /// The entry points that a malloc library defines.
+    pub(in crate::scenario) functions: Vec<Function>,
+    /// The largest block and alignment that it grants, and the most that it holds at once.
+    pub(in crate::scenario) largest: u64,
+    pub(in crate::scenario) alignment: u64,
+    pub(in crate::scenario) room: u64,
+    /// Whether it must grant its largest block again once all is freed.
+    pub(in crate::scenario) must_merge: bool,
+    /// The sizes after which its usable sizes step up, and the round ones where most allocators' do.
+    pub(in crate::scenario) boundaries: Vec<u64>,
+    /// False if it failed as it was asked, so that some of this is a guess.
+    pub(in crate::scenario) is_known: bool,
+}
+
+fn tape(events: impl IntoIterator<Item = Event>) -> Result<Tape, Error> {
+    let records = events.into_iter().map(Into::into).collect();
+    Ok(Translation::new(&source_of(records, u64::MAX)?)?.tape)
+}
+
+impl Traits {
+    pub(in crate::scenario) fn of(subject: &Subject<'_>) -> Result<Traits, Error> {
+        let (question, mut is_known) = (tape([Event::Largest { size: 0 }])?, true);
+        // A fault is left for a trace to find, as only that can be handed over.
+        let mut ask = |survey: Survey| {
+            if !is_known {
+                return Ok::<_, Error>(Reply::default());
+            }
+            let outcome = subject.run(&question, &survey, subject.limits)?;
+            is_known = outcome.finding.is_none();
+            Ok(outcome.seen)
+        };
+        let basics = ask(Survey::Functions)?;
+        let largest = ask(Survey::Largest)?.numbers.pop();
+        let room = match largest {
+            Some(size @ 1..ROOMY) => ask(Survey::Room(size.div_ceil(2)))?.numbers.pop(),
+            _ => None,
+        };
+        let can_align = !subject.is_malloc() || basics.functions.contains(&Function::PosixMemalign);
+        let alignment = match can_align {
+            true => ask(Survey::Alignment)?.numbers.pop(),
+            false => Some(1),
+        };
+        let mut boundaries = BTreeSet::from_iter(ask(Survey::Boundaries)?.numbers);
+        let quarters = (1..MOST_SIZE.ilog2() - 1).flat_map(|shift| (4..8).map(move |n| n << shift));
+        boundaries.extend(quarters.filter(|&size| size <= MOST_SIZE));
+        let largest = largest.filter(|&size| size > 0).unwrap_or(MOST_SIZE);
+        boundaries.retain(|&size| size <= largest);
+        let mut traits = Traits {
+            is_malloc: subject.is_malloc(),
+            is_pools: subject.is_pools(),
+            is_thread_safe: subject.is_thread_safe(),
+            takes_back: basics.takes_back,
+            truncates: basics.truncates,
+            functions: basics.functions,
+            largest,
+            alignment: alignment.unwrap_or(MOST_ALIGNMENT),
+            room: largest.max(room.unwrap_or(0)),
+            must_merge: false,
+            boundaries: boundaries.into_iter().collect(),
+            is_known,
+        };
+        // Under a limit on address space, any allocator looks like a fixed heap.
+        let is_own_limit = traits.largest <= SMALL_HEAP || !machine::has_address_space_limit();
+        if traits.is_fixed() && is_own_limit && traits.takes_back && traits.room <= 2 * largest {
+            traits.must_merge = traits.grants_largest(subject)?;
+        }
+        Ok(traits)
+    }
+
+    /// Whether it grants the largest block when it is unused or, if it is large, hardly used.
+    fn grants_largest(&self, subject: &Subject<'_>) -> Result<bool, Error> {
+        let (pool, address, size) = (Address::NULL, Address(0x1000), 64);
+        let one_block = [
+            Event::Alloc {
+                pool,
+                address,
+                size,
+                align: 0,
+                zeroed: false,
+                stack: 0,
+            },
+            Event::Free {
+                pool,
+                address,
+                size,
+            },
+        ];
+        let first = one_block.into_iter().filter(|_| self.largest > SMALL_HEAP);
+        let tape = tape(first.chain([Event::Largest { size: self.largest }]))?;
+        let outcome = verify::once(subject, &tape, Trial::in_turn(), subject.limits.timeout)?;
+        Ok(outcome.finding.is_none())
+    }
+
+    /// Whether it runs out sooner than the machine does.
+    pub(in crate::scenario) fn is_fixed(&self) -> bool {
+        self.is_known && self.room < ROOMY / 2
+    }
+
+    /// Whether the work may use this function. Any heap can do what the four basic ones do.
+    pub(super) fn has(&self, function: Function) -> bool {
+        use Function::{Calloc, Malloc, PosixMemalign, Realloc};
+        match self.is_malloc {
+            true => self.functions.contains(&function),
+            false => matches!(function, Malloc | Calloc | Realloc | PosixMemalign),
+        }
+    }
+}

@@ -1,0 +1,399 @@
+//! A trace as a C program that makes its calls on malloc, and checks them as verification does.
+//!
+//! The program is a few fixed parts, as far as it needs them, and a line for each call. Only numbers
+//! and the names of known functions come from the trace.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use hashbrown::HashMap;
+
+use crate::Error;
+use crate::steps::{
+    Attempt, Batches, Block, Control, Function, Op, Parameter, Probe, Slot, Source, Step, Steps,
+    Via,
+};
+use crate::system::units::Count;
+
+/// A compiler takes minutes over more.
+const MOST_LINES: usize = 100_000;
+/// A gap in the trace's time becomes a pause from this many microseconds up.
+const LEAST_PAUSE: u64 = 10_000;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0}: more than {most} calls are too many for a C program; `replay shrink` makes a trace smaller",
+    most = Count(MOST_LINES as u64)
+)]
+struct TooLong(String);
+
+struct Line {
+    thread: u32,
+    /// The last line before it that used the same block.
+    after: Option<usize>,
+    /// None where the thread ends.
+    code: Option<String>,
+}
+
+#[derive(Default)]
+struct Program {
+    lines: Vec<Line>,
+    functions: BTreeSet<Function>,
+    via: Option<Via>,
+    /// By slot: the number of its block in the program, and the last line that used it.
+    blocks: HashMap<Slot, (usize, usize)>,
+    block_count: usize,
+    micros: Option<u64>,
+    /// The line at which a cycle starts, and its `times`.
+    cycle: Option<(usize, u64)>,
+    races: bool,
+    has_probes: bool,
+}
+
+pub(crate) fn in_c(source: &Source) -> Result<String, Error> {
+    let (mut program, mut steps) = (Program::default(), Steps::new(source)?);
+    while let batch @ [_, ..] = steps.next_batch()? {
+        batch.iter().for_each(|step| program.take(step));
+        if program.lines.len() > MOST_LINES {
+            return Err(TooLong(source.trace.name().to_owned()).into());
+        }
+    }
+    steps.finish_replay()?;
+    Ok(program.text())
+}
+
+fn number(value: u64) -> String {
+    match u64::MAX - value {
+        0 => "opaque(SIZE_MAX)".to_owned(),
+        less @ ..0x1000_0000 => format!("opaque(SIZE_MAX - {less})"),
+        _ if value >> 31 > 0 => format!("opaque({value:#x}u)"),
+        _ => value.to_string(),
+    }
+}
+
+/// The name by which the program calls a function.
+fn name(function: Function) -> String {
+    use Function::{AlignedAlloc, Calloc, Free, Malloc, PosixMemalign, Realloc};
+    match function {
+        Malloc | Calloc | Realloc | Free | PosixMemalign | AlignedAlloc => {
+            function.name().to_owned()
+        }
+        _ => format!("lib_{}", function.name()),
+    }
+}
+
+impl Program {
+    fn take(&mut self, step: &Step) {
+        let thread = step.at.thread;
+        let since = *self.micros.get_or_insert(step.at.micros);
+        if let pause @ LEAST_PAUSE.. = step.at.micros.saturating_sub(since) {
+            self.push(thread, None, format!("pause_for({pause});"));
+            self.micros = Some(step.at.micros);
+        }
+        match &step.op {
+            Op::Alloc { block, zeroed } => self.make(thread, block, *zeroed),
+            Op::Commit { block, .. } | Op::Span { block, .. } => self.make(thread, block, false),
+            Op::Realloc { block, .. } | Op::Truncate { block, .. } => self.resize(thread, block),
+            Op::Probe(probe) => self.probe(thread, *probe),
+            Op::Control(control) => match **control {
+                Control::Mallopt { parameter, value } => {
+                    let (parameter, value) = (parameter as i32, value as i32);
+                    self.push(thread, None, format!("mallopt({parameter}, {value});"));
+                }
+                Control::MallocTrim { pad } => {
+                    self.push(thread, None, format!("malloc_trim({});", number(pad)));
+                }
+                Control::Mallctl { .. } => {}
+            },
+            Op::ThreadEnd => self.lines.push(Line {
+                thread,
+                after: None,
+                code: None,
+            }),
+            op => op
+                .died()
+                .into_iter()
+                .for_each(|block| self.release(thread, block)),
+        }
+    }
+
+    fn push(&mut self, thread: u32, block: Option<&Block>, code: String) {
+        let used = block.and_then(|block| self.blocks.get_mut(&block.slot));
+        let after = used.map(|(_, last)| std::mem::replace(last, self.lines.len()));
+        let (after, code) = (after.filter(|&line| line < self.lines.len()), Some(code));
+        self.lines.push(Line {
+            thread,
+            after,
+            code,
+        });
+    }
+
+    fn call(&mut self, function: Function, block: &str, [count, size, align]: [u64; 3]) -> String {
+        self.functions.insert(function);
+        let arguments = function
+            .parameters()
+            .iter()
+            .map(|parameter| match parameter {
+                Parameter::Block => block.to_owned(),
+                Parameter::Count => number(count),
+                Parameter::Size => number(size),
+                Parameter::Align => number(align),
+                Parameter::Result => "&result".to_owned(),
+                Parameter::NoFlags => "0".to_owned(),
+            });
+        format!(
+            "{}({})",
+            name(function),
+            arguments.collect::<Vec<_>>().join(", ")
+        )
+    }
+
+    /// An expression for a new block. A function that the library lacks gives way to the usual one.
+    fn allocation(&mut self, via: Option<Via>, block: &Block, zeroed: bool) -> String {
+        let (size, align) = (block.size, block.align());
+        let usual = match Function::usual(size, align, zeroed) {
+            Function::PosixMemalign if zeroed => {
+                format!("cleared(aligned({align}, {size}), {size})")
+            }
+            Function::PosixMemalign => format!("aligned({align}, {size})"),
+            function => self.call(function, "none", [1, size, align]),
+        };
+        let Some(via) = via.filter(|via| via.function.can_make(size, align, zeroed)) else {
+            return usual;
+        };
+        let (function, (count, each)) = (via.function, via.elements(size));
+        let call = match function {
+            Function::PosixMemalign => format!("aligned({align}, {size})"),
+            _ => self.call(
+                function,
+                "none",
+                [count, each, function.alignment_argument(align)],
+            ),
+        };
+        let call = or_else(function, call, &usual);
+        match function.may_refuse(size, align) && size > 0 {
+            true => format!("({call}) ?: {usual}"),
+            false => call,
+        }
+    }
+
+    fn make(&mut self, thread: u32, block: &Block, zeroed: bool) {
+        let (via, id) = (self.via.take(), self.block_count);
+        self.block_count += 1;
+        self.blocks.insert(block.slot, (id, self.lines.len()));
+        let (call, align) = (self.allocation(via, block, zeroed), block.align());
+        let size = via.map_or(block.size, |via| via.function.owed_size(block.size));
+        let check = if zeroed { "made_zero" } else { "made" };
+        self.push(
+            thread,
+            Some(block),
+            format!("{check}({id}, {call}, {size}, {align});"),
+        );
+    }
+
+    fn id(&self, block: &Block) -> usize {
+        self.blocks.get(&block.slot).map_or(0, |&(id, _)| id)
+    }
+
+    fn resize(&mut self, thread: u32, block: &Block) {
+        let (id, size, align) = (self.id(block), block.size.max(1), block.align());
+        let (old, via) = (format!("taken({id})"), self.via.take());
+        let usual = format!("realloc({old}, {size})");
+        let call = match via.filter(|via| via.function == Function::Reallocarray) {
+            _ if !Function::Realloc.can_make(size, align, false) => {
+                format!("moved({id}, aligned({align}, {size}), {size})")
+            }
+            Some(via) => {
+                let (count, each) = via.elements(size);
+                or_else(
+                    via.function,
+                    self.call(via.function, &old, [count, each, 0]),
+                    &usual,
+                )
+            }
+            None => usual,
+        };
+        self.push(
+            thread,
+            Some(block),
+            format!("resized({id}, {call}, {size}, {align});"),
+        );
+    }
+
+    fn release(&mut self, thread: u32, block: &Block) {
+        let old = format!("taken({})", self.id(block));
+        let usual = format!("free({old})");
+        let call = match self.via.take().map(|via| via.function) {
+            Some(Function::Realloc) => format!("free(realloc({old}, opaque(0)))"),
+            Some(function) if function.is_release() => {
+                let call = self.call(function, &old, [1, block.size, block.align()]);
+                or_else(function, call, &usual)
+            }
+            _ => usual,
+        };
+        self.push(thread, Some(block), call + ";");
+    }
+
+    fn probe(&mut self, thread: u32, probe: Probe) {
+        let code = match probe {
+            Probe::Via(via) => return self.via = Some(via),
+            Probe::Race => return self.races = true,
+            Probe::Repeat { times } => {
+                return self.cycle = self.cycle.or(Some((self.lines.len(), times)));
+            }
+            Probe::UsableSizes => {
+                let code = "uses_usable_sizes = IS_OWN(malloc_usable_size);".to_owned();
+                return self.push(thread, None, code);
+            }
+            Probe::Attempt { attempt, .. } => self.attempt(attempt),
+            Probe::Exhaust { size, align, .. } => format!("exhaust({size}, {align});"),
+            Probe::Largest { size, .. } => format!("largest({size});"),
+            Probe::Fork => "fork_and_wait();".to_owned(),
+        };
+        self.has_probes = true;
+        self.push(thread, None, code);
+    }
+
+    fn attempt(&mut self, attempt: Attempt) -> String {
+        let Attempt {
+            function,
+            size,
+            argument,
+            from,
+        } = attempt;
+        let from = if function.is_resize() { from } else { 0 };
+        let old = if from > 0 { "old" } else { "none" };
+        let call = self.call(function, old, [argument, size, argument]);
+        // The program takes SIZE_MAX for a size that must be refused, and 0 for a bad alignment.
+        let bytes = attempt
+            .possible_size()
+            .map_or("SIZE_MAX".to_owned(), number);
+        let align = number(attempt.valid_alignment().unwrap_or(0));
+        let code = match function {
+            _ if function.is_release() => format!("{call};"),
+            _ if from > 0 && attempt.possible_size() == Some(0) => ";".to_owned(),
+            Function::PosixMemalign => {
+                format!(
+                    "attempt_posix_memalign({}, {}, {bytes});",
+                    number(argument),
+                    number(size)
+                )
+            }
+            _ if from > 0 => {
+                format!(
+                    "{{ void *old = to_resize({from}); if (old) attempted_resize({call}, {bytes}); }}"
+                )
+            }
+            _ => format!("attempted({call}, {bytes}, {align});"),
+        };
+        match name(function) {
+            name if name == function.name() => code,
+            name => format!("if (IS_OWN({name})) {code}"),
+        }
+    }
+
+    fn text(&self) -> String {
+        let (start, times) = self.cycle.unwrap_or((0, 1));
+        let mut text = include_str!("head.c").to_owned();
+        let settings = [
+            ("BLOCKS", self.block_count as u64),
+            ("RACES", self.races.into()),
+            ("TIMES", times.min(i32::MAX as u64)),
+        ];
+        let settings = settings.map(|(name, value)| format!("{name} = {value}"));
+        text += "\n/* With TIMES of 0, the calls are repeated until the memory levels off. */\n";
+        let _ = writeln!(text, "enum {{ {} }};", settings.join(", "));
+        let optional = self.functions.iter().filter(|&&it| name(it) != it.name());
+        optional.for_each(|&function| text += &declaration(function));
+        text += include_str!("blocks.c");
+        text += if self.has_probes {
+            include_str!("probes.c")
+        } else {
+            ""
+        };
+        if self.lines.iter().any(|line| line.thread != 0) {
+            self.write_threads(&mut text, start);
+        } else {
+            let (opening, cycle) = self.lines.split_at(start);
+            for (function, lines) in [("opening", opening), ("calls", cycle)] {
+                let _ = writeln!(text, "\nstatic void {function}(void) {{");
+                let statements = lines.iter().filter_map(|line| line.code.as_ref());
+                text.extend(statements.map(|code| format!("    {code}\n")));
+                text += "}\n";
+            }
+            text += "\nstatic void closing(void) {}\n";
+        }
+        text + include_str!("main.c")
+    }
+
+    fn write_threads(&self, text: &mut String, start: usize) {
+        *text += "\nstatic void call(int step) {\n    switch (step) {\n";
+        for (step, line) in self.lines.iter().enumerate() {
+            let code = line.code.as_deref().unwrap_or("/* It ends. */");
+            let _ = writeln!(
+                text,
+                "    case {step}: /* thread {} */ {code} break;",
+                line.thread
+            );
+        }
+        *text += "    }\n}\n\n/* Each step's thread, the step that it waits for, and whether it is \
+                  its thread's end. */\nstatic const struct { int thread, after, is_end; } steps[] = {";
+        for (step, line) in self.lines.iter().enumerate() {
+            let after = if self.races {
+                line.after
+            } else {
+                step.checked_sub(1)
+            };
+            let after = after.map_or(-1, |after| after as i64);
+            *text += if step % 8 == 0 { "\n   " } else { "" };
+            let _ = write!(
+                text,
+                " {{{}, {after}, {}}},",
+                line.thread,
+                u8::from(line.code.is_none())
+            );
+        }
+        let threads = self
+            .lines
+            .iter()
+            .map(|line| line.thread + 1)
+            .max()
+            .unwrap_or(1);
+        let steps = self.lines.len();
+        let _ = writeln!(
+            text,
+            "\n}};\nenum {{ THREADS = {threads}, OPENING = {start}, STEPS = {steps} }};"
+        );
+        *text += include_str!("threads.c");
+    }
+}
+
+/// A call of a function that a library may lack, with another in its place then.
+fn or_else(function: Function, call: String, usual: &str) -> String {
+    match name(function) {
+        name if name == function.name() => call,
+        name => format!("IS_OWN({name}) ? {call} : {usual}"),
+    }
+}
+
+fn declaration(function: Function) -> String {
+    let types = function
+        .parameters()
+        .iter()
+        .map(|parameter| match parameter {
+            Parameter::Block | Parameter::Result => "void *",
+            Parameter::NoFlags => "int",
+            _ => "size_t",
+        });
+    let result = if function.is_release() {
+        "void "
+    } else {
+        "void *"
+    };
+    format!(
+        "{result}{}({}) __asm__(\"{}\") __attribute__((weak));\n",
+        name(function),
+        types.collect::<Vec<_>>().join(", "),
+        function.symbol().to_string_lossy()
+    )
+}

@@ -1,0 +1,227 @@
+//! Plays the calls after a `repeat` again and again, and tells whether the memory levels off.
+//!
+//! The memory is read each time that the work done has doubled. Caches and quarantines fill up and
+//! stop, while a leak goes on. So the faster it grows, the sooner that counts as a leak, and growth
+//! that is too slow ever to count ends the test.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::Error;
+use crate::engine::{Fault, Finding};
+use crate::steps::{Batches, Block, Lives, Moment, Op, Probe, Slot, Step};
+use crate::system::clock;
+use crate::system::resident::Resident;
+use crate::system::units::{Bytes, Count};
+
+const MOST_STEPS: usize = 1 << 20;
+/// Work is counted in calls. Painting so many bytes costs as much as one.
+const BYTES_PER_CALL: u64 = 1024;
+const CALLS_PER_TURN: u64 = 30;
+const CALLS_PER_THREAD: u64 = 200;
+const CALLS_PER_FORK: u64 = 2000;
+/// The memory is first read after this much work, and this many cycles.
+const WARM_UP_WORK: u64 = 1 << 15;
+const WARM_UP_CYCLES: u64 = 4;
+const MOST_WORK: u64 = 1 << 23;
+/// Growth is a leak once the bytes gained in the last half of the work, times the work, reach this.
+const PROOF: u64 = (2 << 20) * MOST_WORK;
+/// A search that makes many trials asks for so many times less.
+const HASTE: u64 = 256;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0}: `repeat` can be followed only by calls on the malloc heap, on blocks made after it, and by \
+     at most {most} of them",
+    most = Count(MOST_STEPS as u64)
+)]
+struct NoCycle(Moment);
+
+/// The steps after a `repeat`.
+#[derive(Default)]
+struct Cycle {
+    steps: Vec<Step>,
+    /// Its blocks that it has not freed.
+    live: BTreeMap<Slot, Block>,
+    work: u64,
+    lives: Lives<()>,
+    peak_bytes: u64,
+}
+
+impl Cycle {
+    fn add(&mut self, step: &Step) -> Result<(), NoCycle> {
+        let is_valid = match &step.op {
+            Op::Alloc { block, .. } => self.live.insert(block.slot, *block).is_none(),
+            Op::Realloc { block, .. } => self.live.insert(block.slot, *block).is_some(),
+            Op::Free(block) => self.live.remove(&block.slot).is_some(),
+            // The malloc heap is made for its first call, and stays.
+            Op::PoolCreate { .. } | Op::Touch { .. } => return Ok(()),
+            Op::ThreadStart | Op::ThreadEnd | Op::Control(_) | Op::Probe(_) => true,
+            _ => false,
+        };
+        if !is_valid || self.steps.len() >= MOST_STEPS {
+            return Err(NoCycle(step.at));
+        }
+        let is_new_turn = (self.steps.last()).is_some_and(|it| it.at.thread != step.at.thread);
+        self.work += u64::from(is_new_turn) * CALLS_PER_TURN;
+        self.work += match &step.op {
+            Op::Alloc { block, .. } | Op::Realloc { block, .. } => 1 + block.size / BYTES_PER_CALL,
+            Op::ThreadEnd => CALLS_PER_THREAD,
+            Op::Probe(Probe::Fork) => CALLS_PER_FORK,
+            _ => 1,
+        };
+        self.lives.apply(&step.op, |_| ());
+        self.peak_bytes = self.peak_bytes.max(self.lives.bytes);
+        self.steps.push(step.clone());
+        Ok(())
+    }
+
+    /// Adds the frees that it lacks, and returns where they start.
+    fn close(&mut self) -> usize {
+        let (end, last) = (self.steps.len(), self.steps.last().map(|step| step.at));
+        let frees = std::mem::take(&mut self.live).into_values().map(Op::Free);
+        (self.steps).extend(frees.filter_map(|op| Some(Step { at: last?, op })));
+        end
+    }
+}
+
+/// How far the memory has grown.
+#[derive(Clone, Copy)]
+struct Reading {
+    cycles: u64,
+    bytes: u64,
+}
+
+/// A pass over some steps, with the repeats that they ask for.
+pub(super) struct Cycles<B> {
+    first_pass: B,
+    is_first_pass_over: bool,
+    /// With the `times` of the `repeat`, once that has come.
+    cycle: Option<(Cycle, u64)>,
+    is_hasty: bool,
+    /// When to stop, without a verdict.
+    deadline: Option<Duration>,
+    done: u64,
+    pub(super) played: u64,
+    reading: Option<Reading>,
+    leak: Option<Box<Finding>>,
+    /// The batch of the first pass that is being played.
+    batch: Vec<Step>,
+}
+
+impl<B: Batches> Cycles<B> {
+    pub(super) fn new(first_pass: B, is_hasty: bool, time: Option<Duration>) -> Cycles<B> {
+        Cycles {
+            first_pass,
+            is_first_pass_over: false,
+            cycle: None,
+            is_hasty,
+            deadline: time.map(|time| clock::now().saturating_add(time)),
+            done: 0,
+            played: 0,
+            reading: None,
+            leak: None,
+            batch: Vec::new(),
+        }
+    }
+
+    /// The finding of the whole replay, given the one that stopped it.
+    pub(super) fn conclude(self, finding: Option<Box<Finding>>) -> Option<Box<Finding>> {
+        let Some(mut finding) = finding else {
+            return self.leak;
+        };
+        let seeks_leak = matches!(self.cycle, Some((_, 0)));
+        if finding.fault == Fault::FailedCall && seeks_leak && self.done > WARM_UP_CYCLES {
+            let cycle = Count(self.done);
+            finding.fault = Fault::Leak;
+            finding.message = format!(
+                "the heap ran out in cycle {cycle}, though each cycle frees all its blocks"
+            );
+        }
+        Some(finding)
+    }
+
+    /// Reads the next batch of the first pass. Returns false at its end.
+    fn read(&mut self) -> Result<bool, Error> {
+        self.batch.clear();
+        self.batch.extend_from_slice(self.first_pass.next_batch()?);
+        for step in &self.batch {
+            match (&mut self.cycle, &step.op) {
+                (Some((cycle, _)), _) => cycle.add(step)?,
+                (None, &Op::Probe(Probe::Repeat { times })) => {
+                    self.cycle = Some((Cycle::default(), times));
+                }
+                (None, _) => {}
+            }
+        }
+        if let (Some((cycle, _)), []) = (&mut self.cycle, &self.batch[..]) {
+            let end = cycle.close();
+            self.batch.extend_from_slice(&cycle.steps[end..]);
+            self.is_first_pass_over = true;
+        }
+        Ok(!self.batch.is_empty())
+    }
+
+    /// Whether to play the cycle once more, now that `done` are over.
+    fn goes_on(&mut self) -> Result<bool, Error> {
+        let Some((cycle, times)) = &self.cycle else {
+            return Ok(false);
+        };
+        let is_late = self.deadline.is_some_and(|end| clock::now() > end);
+        let Some(last) = cycle.steps.last().filter(|_| !is_late) else {
+            return Ok(false);
+        };
+        if *times > 0 {
+            return Ok(self.done < *times);
+        }
+        let (cycles, work) = (self.done, self.done.saturating_mul(cycle.work));
+        let is_due = match self.reading {
+            None => work >= WARM_UP_WORK && cycles >= WARM_UP_CYCLES,
+            Some(earlier) => cycles >= 2 * earlier.cycles,
+        };
+        if !is_due {
+            return Ok(true);
+        }
+        let bytes = Resident::exact()?.anonymous;
+        let Some(earlier) = self.reading.replace(Reading { cycles, bytes }) else {
+            return Ok(true);
+        };
+        let growth = bytes.saturating_sub(earlier.bytes);
+        // At this rate, the growth in the last half of the most work that is ever done.
+        let projected = growth.saturating_mul(MOST_WORK) / work;
+        // A hasty search must not settle on a leak so slow that a full test may miss it.
+        let (margin, haste) = if self.is_hasty { (2, HASTE) } else { (1, 1) };
+        if projected < margin * PROOF / MOST_WORK || work > 2 * MOST_WORK {
+            return Ok(false);
+        }
+        // Blocks that merely move about can take as much again as they have at once.
+        if growth.saturating_mul(work) < PROOF / haste || growth < cycle.peak_bytes {
+            return Ok(true);
+        }
+        let (growth, from, to) = (Bytes(growth), Count(earlier.cycles), Count(cycles));
+        let message = format_args!(
+            "the memory does not level off: it grew by {growth} from cycle {from} to cycle {to}, \
+             though each cycle frees all its blocks"
+        );
+        self.leak = Some(Finding::new(Fault::Leak, last.at, &[], message));
+        Ok(false)
+    }
+}
+
+// SAFETY: a cycle uses only blocks that it has made, in a pool that stays, and frees them all. So
+// it is as consistent each time as the first.
+unsafe impl<B: Batches> Batches for Cycles<B> {
+    fn next_batch(&mut self) -> Result<&[Step], Error> {
+        let steps = if !self.is_first_pass_over && self.read()? {
+            &self.batch[..]
+        } else {
+            self.done += 1;
+            match (self.goes_on()?, &self.cycle) {
+                (true, Some((cycle, _))) => &cycle.steps[..],
+                _ => &[],
+            }
+        };
+        self.played += steps.len() as u64;
+        Ok(steps)
+    }
+}

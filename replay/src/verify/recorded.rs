@@ -1,0 +1,107 @@
+//! Checks the addresses that a program's own pools gave out while it was recorded.
+
+use heapreplay_format::{Address, Event};
+
+use super::history::each_event;
+use super::ranges::Ranges;
+use crate::Error;
+use crate::engine::{Fault, Finding};
+use crate::steps::{Batches, Block, Moment, Op, Step, Translation};
+
+/// The first block that overlaps another of its pool, or lacks the alignment that was asked for.
+/// Blocks of different pools may overlap, as one pool can be cut from another's block.
+pub(crate) fn check(translation: &Translation) -> Result<Option<Box<Finding>>, Error> {
+    let listed = &translation.summary.pools;
+    if listed.iter().all(|pool| pool.address.is_null()) {
+        return Ok(None);
+    }
+    let (mut checker, mut player) = (Checker::default(), translation.tape.play());
+    let mut created = listed.iter().map(|pool| pool.address);
+    let (mut own_pools, mut overlap) = (hashbrown::HashSet::new(), None);
+    'steps: while let batch @ [_, ..] = player.next_batch()? {
+        for step in batch {
+            if let Op::PoolCreate { pool, class, .. } = &step.op {
+                let address = created.next().filter(|it| !it.is_null() && class.is_none());
+                own_pools.extend(address);
+                let ranges = address.map(|_| Ranges::default());
+                checker.pools.insert(*pool, ranges);
+            }
+            overlap = checker.take(step);
+            if overlap.is_some() {
+                break 'steps;
+            }
+        }
+    }
+    if own_pools.is_empty() {
+        return Ok(None);
+    }
+    // A step does not say whether its alignment was asked for or only assumed, so read the events.
+    let (last, mut misaligned) = (overlap.as_ref().map_or(u64::MAX, |it| it.at.event), None);
+    each_event(&translation.source, last, |event, record| {
+        if let Event::Alloc {
+            pool,
+            address,
+            align,
+            ..
+        }
+        | Event::Realloc {
+            pool,
+            address,
+            align,
+            ..
+        } = record.event
+            && let Some(excess @ 1..) = address.0.checked_rem(align)
+            && own_pools.contains(&pool)
+            && misaligned.is_none()
+        {
+            let at = Moment {
+                event,
+                micros: record.micros,
+                ..Moment::default()
+            };
+            let message = format_args!(
+                "in the recording, the block {address} of pool {pool} is misaligned: it is \
+                 {excess} past a multiple of {align}"
+            );
+            misaligned = Some(Finding::new(Fault::Misaligned, at, &[address], message));
+        }
+    })?;
+    Ok(misaligned.or(overlap))
+}
+
+#[derive(Default)]
+struct Checker {
+    /// None for a pool that is not the program's own.
+    pools: hashbrown::HashMap<u32, Option<Ranges>>,
+}
+
+impl Checker {
+    fn take(&mut self, step: &Step) -> Option<Box<Finding>> {
+        let range = |block: &Block| block.address.0 as usize..block.end() as usize;
+        let (old, new) = match step.op {
+            Op::Alloc { block, .. } | Op::Commit { block, .. } => (None, Some(block)),
+            Op::Realloc { old, block } => (Some(old), Some(block)),
+            Op::Truncate { block, old_size } => {
+                let size = old_size;
+                (Some(Block { size, ..block }), Some(block))
+            }
+            Op::Free(block) => (Some(block), None),
+            _ => return None,
+        };
+        let ranges = self.pools.get_mut(&old.or(new)?.pool)?.as_mut()?;
+        old.iter().for_each(|old| ranges.remove(range(old)));
+        let block = new?;
+        let (start, _) = ranges.insert(range(&block), block.slot).err()?;
+        let (size, address, other) = (block.size, block.address, Address(start as u64));
+        let message = format_args!(
+            "in the recording, the {size}-byte block {address} overlaps the live block {other} of \
+             the same pool"
+        );
+        Some(Finding::new(
+            Fault::Overlap,
+            step.at,
+            &[address, other],
+            message,
+        ))
+    }
+}
