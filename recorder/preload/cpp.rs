@@ -23,7 +23,7 @@ type Delete = unsafe extern "C" fn(Block, usize, usize);
 
 static RESOLVED: AtomicBool = AtomicBool::new(false);
 
-/// `onward` comes first, for the sake of assembly code.
+/// One C++ operator. `onward` must be the first field, because assembly code reads it there.
 #[repr(C)]
 struct Operator {
     /// Where to pass calls on to, or null.
@@ -42,7 +42,7 @@ impl Operator {
         self.onward.load(Ordering::Relaxed)
     }
 
-    /// The real operator, to deal with a request that malloc refused; or null if it need not.
+    /// The real operator that must handle a request that malloc refused, or null if none must.
     #[cold]
     fn when_out_of_memory(&self) -> *mut c_void {
         let libraries = [c"libstdc++.so.6", c"libc++.so.1"].into_iter();

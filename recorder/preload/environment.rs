@@ -183,8 +183,8 @@ pub(crate) unsafe fn handing_on<T>(
     })
 }
 
-/// Gives `work` so many zeroed words. They are on the stack if they fit, because a mapping made
-/// between a vfork and its exec would be left behind in the parent.
+/// Calls `work` with a buffer of `words` zeroed words. It is on the stack if it fits, because a
+/// mapping made between a vfork and its exec would be left behind in the parent.
 fn with_scratch<T>(words: usize, work: impl FnOnce(Option<&mut [*const c_char]>) -> T) -> T {
     if let Some(scratch) = [null(); 512].get_mut(..words) {
         return work(Some(scratch));
@@ -196,7 +196,7 @@ fn with_scratch<T>(words: usize, work: impl FnOnce(Option<&mut [*const c_char]>)
     let result = work(Some(unsafe {
         slice::from_raw_parts_mut(address.cast(), words)
     }));
-    // SAFETY: the loan is over.
+    // SAFETY: `work` has returned, so nothing refers to the mapping.
     sys::keeping_errno(|| unsafe { sys::munmap(address, words * 8) });
     result
 }

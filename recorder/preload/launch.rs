@@ -169,7 +169,7 @@ macro_rules! spawns {
 type Spawn =
     unsafe extern "C" fn(*mut c_int, *const c_char, Block, Block, Strings, Strings) -> c_int;
 
-/// How to find the pid from what a spawn gives back, unless that is the pid.
+/// The function that turns what a spawn returns into a pid. `None` if it returns the pid itself.
 const GIVES_PID: Option<fn(c_int) -> c_int> = None;
 const GIVES_DESCRIPTOR: Option<fn(c_int) -> c_int> = Some(|descriptor| {
     // SAFETY: the symbol is null or this function.

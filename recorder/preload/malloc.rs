@@ -207,9 +207,9 @@ unsafe extern "C" fn malloc_trim(pad: usize) -> c_int {
     unsafe { real::malloc_trim(pad) }
 }
 
-/// Has a lookup in the C library itself give these functions. Foreign-function interfaces, such
-/// as Python's ctypes, find `malloc` that way, and so do libraries loaded with `RTLD_DEEPBIND`.
-/// `allocator` is the `malloc` that serves the program.
+/// Makes `dlsym` on the C library's own handle return our functions. Foreign-function interfaces,
+/// such as Python's ctypes, find `malloc` that way, and so do libraries loaded with
+/// `RTLD_DEEPBIND`. `allocator` is the `malloc` that serves the program.
 pub(crate) fn intercept_lookups_in_libc(allocator: Block) {
     macro_rules! replacements {
         ($($name:ident),*) => {
@@ -220,7 +220,8 @@ pub(crate) fn intercept_lookups_in_libc(allocator: Block) {
             }),*]
         };
     }
-    // With another allocator, whoever asks the C library means a different heap.
+    // If the program runs on another allocator, the C library's `malloc` is a separate heap, which
+    // is not recorded.
     if real::is_in_libc(allocator) && real::allocator_is_libcs() {
         let replacements = replacements![
             malloc,

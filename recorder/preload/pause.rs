@@ -14,7 +14,7 @@ use crate::wire::{kind, sys};
 const WAIT: Duration = Duration::from_millis(50);
 /// How many waits a pause lasts at most, should the collector be stopped or held up.
 const WAITS: u64 = 20;
-/// Measuring takes time too, so a pause may last one more wait for each of these.
+/// Measuring takes time too, so a pause may last one more wait for each this many bytes measured.
 const BYTES_PER_WAIT: u64 = 2 << 30;
 /// In deciding whether a process is worth a pause at its end, each record counts as this many bytes.
 const BYTES_PER_RECORD: u64 = 256;

@@ -76,8 +76,8 @@ pub(crate) fn in_library(library: &CStr, name: &CStr) -> *mut c_void {
     }
 }
 
-/// A number that is the same for two addresses just if one file holds both.
-/// Unlike `dladdr` it reads no symbol table.
+/// Identifies the loaded file that holds `address`: two addresses get the same number only if they
+/// are in the same file. Unlike `dladdr` it reads no symbol table.
 pub(crate) fn file_of(address: *const c_void) -> usize {
     let mut found = 0;
     objects::for_each(|object| {
@@ -122,7 +122,7 @@ pub(crate) use c_name;
 /// A function that ours hides. The address comes first, for the sake of assembly code.
 #[repr(C)]
 pub(crate) struct Real {
-    /// Until [`resolve`] has run, that of a stand-in.
+    /// The real function's address. Until [`resolve`] has run, it is the address of a stand-in.
     address: AtomicPtr<c_void>,
     pub(crate) name: &'static CStr,
     is_allocators_own: AtomicBool,
@@ -142,7 +142,8 @@ impl Real {
         self.address.load(Ordering::Relaxed)
     }
 
-    /// Whether it is in the same library as the real `malloc`, and that is not the C library.
+    /// Whether this function is in the same library as the real `malloc`, and that library is not
+    /// the C library.
     pub(crate) fn is_allocators_own(&self) -> bool {
         self.is_allocators_own.load(Ordering::Relaxed)
     }

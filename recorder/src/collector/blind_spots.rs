@@ -49,7 +49,7 @@ pub(super) struct BlindSpots {
     unexpected: HashSet<Pid>,
     /// Programs that ran and never joined.
     unseen: BTreeSet<Text>,
-    /// The same, for those that were under a seccomp filter.
+    /// Programs that ran under a seccomp filter and never joined.
     filtered: BTreeSet<Text>,
     /// Programs that were recorded, and showed a sign that some of their calls were not.
     missed: BTreeMap<Missed, BTreeSet<Text>>,

@@ -188,8 +188,8 @@ impl Calls {
         thread: u32,
         place: &mut Place<'_, '_, '_>,
     ) -> Result<(), Awaited> {
-        // It is marked first. Otherwise, if it returned its old address, it would be found again as
-        // the realloc that must go before itself.
+        // Mark the realloc as written first. Otherwise, if it returned its old address, the search
+        // for a realloc that is releasing that address would find this same one.
         self.resizes[index].stage = Stage::Written;
         let written = self.write_realloc(
             raw,

@@ -213,8 +213,7 @@ impl Family {
         process
     }
 
-    /// For each child that waits to be started in the log, its parent's first ticket after the
-    /// fork.
+    /// For each forked child that is not yet in the log, its parent's first ticket after the fork.
     pub(super) fn fork_places(&self, parent: ImageId) -> impl Iterator<Item = u64> {
         self.unborn
             .iter()

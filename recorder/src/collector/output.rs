@@ -32,7 +32,8 @@ pub(crate) struct Output<'a> {
     micros: u64,
     /// How many records the log has been given.
     records: u64,
-    /// The place among those of each record since the last flush that is not a call.
+    /// The positions, counted as in `records`, of the records since the last flush that are not
+    /// calls.
     unflushed_others: Vec<u64>,
     /// Allocations, frees and resizes. After an error, only those that reached the disk.
     pub(crate) calls: u64,

@@ -24,8 +24,8 @@ pub(super) fn write_calls(
     memory: &mut Memory,
     output: &mut Output<'_>,
 ) -> Option<u64> {
-    // The event is built twice. One that was kept across `before_call` would go through the stack,
-    // which takes longer than all the rest.
+    // The event is built twice, on purpose. Keeping one across `before_call` would make the
+    // compiler store it on the stack, which takes longer than the rest of this loop.
     macro_rules! log {
         ($call:expr) => {{
             memory.before_call(&ManuallyDrop::new($call), output);

@@ -134,7 +134,7 @@ impl<'a> RingReader<'a> {
         })
     }
 
-    /// Gives the writer the room of what has been popped. Returns whether there was any.
+    /// Lets the writer reuse the words of the popped records. Returns whether there were any.
     pub(crate) fn release(&self) -> bool {
         let read = &self.ring.cursors.read.0;
         read.load(Ordering::Relaxed) != self.position && {

@@ -354,8 +354,8 @@ impl Producer {
         }
     }
 
-    /// Returns whether a record of so many words fits, and if so advances the checkpoint. If not,
-    /// it first sleeps until the collector has read more, or for a short while.
+    /// Returns whether a record of `words` words fits in the ring, and if so advances the
+    /// checkpoint. If not, it first sleeps until the collector has read more, or for a short while.
     fn find_room(&self, writer: &Writer, words: u64) -> bool {
         let index = writer.index.get() as usize;
         let ring = self.segment.ring(index);

@@ -18,7 +18,8 @@ pub(crate) enum Backend<'a> {
 
 pub(crate) struct Single<'a> {
     pub(crate) make: Box<dyn Fn() -> Box<dyn Heap + 'a> + Sync + 'a>,
-    /// Whether all that `make` returns are one allocator, which any threads may call at once.
+    /// Whether every heap that `make` returns is the same allocator, which threads may call at
+    /// once.
     pub(crate) is_thread_safe: bool,
     /// Whether its blocks may be read and written.
     pub(crate) has_memory: bool,
@@ -82,12 +83,13 @@ impl Allocator {
         }
     }
 
-    /// Whether it is a process's malloc. Then a program can deploy it, and only a worker replay on it.
+    /// Whether it is a malloc library. If so, a program can be run with it, and only a worker can
+    /// replay on it.
     pub(crate) fn is_malloc(&self) -> bool {
         matches!(self.kind, AllocatorKind::Library { .. })
     }
 
-    /// Whether its blocks may be read and written. Only the control's may not.
+    /// Whether its blocks may be read and written. Only those of `null` may not.
     pub(crate) fn has_memory(&self) -> bool {
         !matches!(self.kind, AllocatorKind::Null)
     }

@@ -11,7 +11,7 @@ use crate::steps::{Function, Parameter};
 /// What `posix_memalign` finds in its result before the call. No block can be there.
 const UNSET: usize = usize::MAX;
 
-/// A function takes those of these that it has parameters for.
+/// The arguments of a call. Each function takes only those that it has parameters for.
 #[derive(Clone, Copy)]
 pub(crate) struct Arguments {
     pub(crate) block: Option<NonNull<u8>>,

@@ -96,7 +96,7 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// That of the library that defines this process's `malloc`, if we know its family.
+    /// Identifies the library that defines this process's `malloc`, if we know its family.
     pub(crate) fn of_this_process() -> Option<Identity> {
         let library = object_of(libc::malloc as *const c_void)?;
         let is_in_library = |function| object_of(function).as_ref() == Some(&library);
@@ -133,7 +133,7 @@ impl Identity {
         Some(Identity { family, version })
     }
 
-    /// That of `system`, whatever this process has preloaded.
+    /// Identifies the C library's malloc, whatever this process has preloaded.
     pub(crate) fn of_c_library() -> Option<Identity> {
         Some(Identity {
             family: Family::Glibc,

@@ -82,7 +82,8 @@ unsafe impl Heap for Malloc {
             object_of(libc::malloc as *const c_void)
                 == object_of(libc::malloc_usable_size as *const c_void)
         });
-        // The C library's would misread the blocks of a library that lacks the function.
+        // If the malloc library lacks the function, the C library's would be called, and would
+        // misread the block.
         if !*IS_ITS_OWN {
             return layout.size();
         }

@@ -121,7 +121,7 @@ impl FromStr for Allocator {
     }
 }
 
-/// Refuses a variable that does not even begin as the library's do. Lesser slips draw a warning.
+/// Refuses a variable whose name lacks the library's prefix. Smaller mistakes only get a warning.
 fn refuse_unread(library: &str, variables: &[(String, String)]) -> Result<(), BadAllocator> {
     let Some(family) = Family::named(library) else {
         return Ok(());

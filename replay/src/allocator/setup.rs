@@ -24,7 +24,8 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    /// `library` is the file that the loader found, and `identity` is what that says it is.
+    /// `library` is the file that the loader found, and `identity` is the family and version that
+    /// it reports.
     pub(crate) fn new(
         allocator: &Allocator,
         identity: Option<Identity>,

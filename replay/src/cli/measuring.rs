@@ -156,7 +156,7 @@ pub(super) fn trust_json(comparison: &Comparison) -> Value {
     })
 }
 
-/// The same as lines of text.
+/// What [`trust_json`] says, as lines of text.
 pub(super) fn trust_lines(comparison: &Comparison) -> Vec<String> {
     let doubts = &comparison.doubts;
     let lacks = doubts.lacks.iter().map(|lack| format!("Note: {lack}"));

@@ -1,4 +1,4 @@
-//! The list of a trace's processes, in which like ones share a row.
+//! The table of a trace's processes, in which similar processes share a row.
 
 use std::cmp::Reverse;
 
@@ -90,7 +90,7 @@ fn groups(summary: &Summary) -> Vec<Vec<usize>> {
             process.forked,
             is_starred(summary, index),
         );
-        // A peak that is not known is most likely that of a very short life.
+        // A process whose peak is not known was most likely very short-lived.
         let is_like = |group: &usize| {
             let largest = processes[groups[*group][0]].peak_bytes.unwrap_or(0);
             largest <= SMALL_BYTES.max(process.peak_bytes.unwrap_or(0).saturating_mul(2))
@@ -106,7 +106,7 @@ fn groups(summary: &Summary) -> Vec<Vec<usize>> {
     groups
 }
 
-/// All peaks up to this are of a like size.
+/// All peaks up to this size count as similar.
 const SMALL_BYTES: u64 = 1 << 20;
 
 /// The first word of its command.

@@ -235,7 +235,8 @@ fn change<T: std::fmt::Display>(old: u64, new: u64, unit: fn(u64) -> T) -> Strin
     format!("{sign}{}", unit(new.abs_diff(old)))
 }
 
-/// The bound of the bucket that holds the middle one of `total`, those in no bucket coming last.
+/// The bound of the bucket that holds the median of `total` items. Items that are in no bucket
+/// count as the largest.
 fn median(histogram: &Histogram, total: u64) -> Option<u64> {
     let mut so_far = 0;
     histogram.iter().find_map(|(&bound, &count)| {

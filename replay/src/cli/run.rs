@@ -68,7 +68,7 @@ pub(super) struct Args {
 
 /// What `run` has to print.
 struct Printed {
-    /// After a finding, of the events before it.
+    /// The trace's counts. After a finding, they cover only the events before it.
     summary: Summary,
     outcome: Outcome,
     details: Details,

@@ -113,7 +113,7 @@ impl SiteArgs {
         figures::paragraphs(LISTS.iter().map(shown).chain([legend]))
     }
 
-    /// The rows with the most of a figure, but none that has none of it.
+    /// The rows in which `figure` is highest. Rows in which it is zero are left out.
     pub(super) fn top_of<'a, T, F>(&self, rows: &'a [T], figure: impl Fn(&T) -> F) -> Vec<&'a T>
     where
         F: Ord + Default,

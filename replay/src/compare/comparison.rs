@@ -27,7 +27,7 @@ pub(crate) struct Comparison {
 }
 
 impl Comparison {
-    /// `begin` hears whose run is next.
+    /// Measures the trace. `begin` is called with the allocator's name before each run.
     pub(crate) fn new(
         translation: &Translation,
         request: Request<'_>,
@@ -60,8 +60,8 @@ impl Comparison {
         ))
     }
 
-    /// Of runs that have been made. `extra` has the recorded allocator's, if they are not among them.
-    /// With `must_check`, the lack of a self-check is explained.
+    /// Builds a comparison from runs that have been made. `extra` has the recorded allocator's
+    /// runs, if they are not among those. With `must_check`, a missing self-check is explained.
     pub(crate) fn of(
         Translation {
             source, summary, ..
@@ -89,7 +89,7 @@ impl Comparison {
 }
 
 /// Workers for the allocators that the user named, or else for those of the `defaults` that are
-/// installed. `missing` hears of each of the other defaults.
+/// installed. `missing` is called for each default that is not.
 pub(crate) fn workers(
     named: &[Allocator],
     defaults: &[&str],

@@ -8,12 +8,13 @@ use crate::system::units::{Bytes, Count, counted, percent};
 
 /// The formats of traces that may come from many threads, and do not say.
 const WITHOUT_THREADS: [&str; 3] = ["heaptrack", "mtrace", "valgrind"];
-/// A program that asks for usable sizes this often, or for one block in so many, may act on them.
+/// A program may act on `malloc_usable_size` if it calls that this many times, or for more than one
+/// block in this many.
 const NOTABLE_USABLE_SIZE_CALLS: u64 = 100;
 /// A process with less than this part of its tree's peak does not stand for the tree.
 const LEAST_SHARE_OF_TREE: f64 = 0.9;
 
-/// Each is a sentence.
+/// The reasons to doubt the figures, one sentence each.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Doubts {
     /// What the trace does not show.
@@ -147,7 +148,7 @@ impl Doubts {
         }
     }
 
-    /// Says why there is no self-check, unless the lacks do.
+    /// Adds the reason why there is no self-check, unless `lacks` already gives it.
     pub(super) fn explain_no_self_check(&mut self, summary: &Summary, is_installed: bool) {
         let recording = &summary.recording;
         if let Some(allocator) = recording

@@ -28,7 +28,8 @@ use crate::Error;
 /// Fewer timed runs than this cannot tell a difference from noise.
 pub(crate) const FEWEST_RUNS: usize = 5;
 const MOST_RUNS: usize = 41;
-/// More runs are made for half as long as the first ones took, and for at least this long.
+/// While the ranking is undecided, extra runs go on for half as long as the first runs took, or for
+/// this long if that is more.
 const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 /// Memory varies from run to run only on threads, and then this many runs are made for it.
 pub(crate) const THREADED_MEMORY_RUNS: usize = 3;
@@ -42,7 +43,7 @@ pub(crate) enum Timing {
     UntilDecided,
 }
 
-/// Measures each allocator. `begin` hears whose run is next.
+/// Measures each allocator. `begin` is called with the allocator's name before each run.
 fn measure(
     mut rounds: Rounds<'_>,
     timing: Timing,
@@ -64,7 +65,7 @@ fn measure(
         }
         Timing::UntilDecided => {
             rounds.run(Purpose::Latency, |_| true, begin)?;
-            // One that is not ranked has nothing to decide.
+            // An allocator that is not ranked gets only two timed runs.
             let ranked = verdict::ranked(&rounds.measured);
             for round in 0..FEWEST_RUNS {
                 rounds.run(
@@ -87,7 +88,8 @@ fn time_until_decided(
 ) -> Result<(), Error> {
     for made in FEWEST_RUNS..MOST_RUNS {
         let mut open = Verdict::new(&rounds.measured).unsettled();
-        // One that has sat a round out stays out, or its runs would not be beside the others'.
+        // An allocator that has missed a round stays out, as its later runs could not be paired
+        // with the others'.
         open.retain(|&index| rounds.measured[index].timed().count() == made);
         if open.len() < 2 || Instant::now() > deadline {
             break;

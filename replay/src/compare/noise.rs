@@ -9,7 +9,7 @@ use super::Samples;
 /// How much of a difference counts, and how sure we must be of it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Margin {
-    /// As a fraction of the standard's figure.
+    /// The least difference that counts, as a fraction of the figure that is compared against.
     pub(crate) tolerance: f64,
     /// No smaller difference counts, in the figure's own unit.
     pub(crate) least: f64,
@@ -17,7 +17,8 @@ pub(crate) struct Margin {
     pub(crate) risk: f64,
 }
 
-/// How a candidate's figure stands to the standard's. Lower is better.
+/// How a candidate's figure compares with that of the standard, which is the allocator that it is
+/// compared against. A lower figure is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Difference {
     Better,
@@ -62,7 +63,7 @@ impl Paired {
         }
     }
 
-    /// The candidate's figure, as the ratio that is judged has it.
+    /// The candidate's figure, estimated as the standard's median times the median ratio.
     pub(crate) fn candidate(&self) -> f64 {
         self.standard * self.ratio
     }
@@ -92,8 +93,8 @@ impl Paired {
 
 /// How many of the lowest ratios, and as many of the highest, lie outside the interval.
 fn trimmed(runs: usize, risk: f64) -> usize {
-    // The chance that exactly so many ratios lie below the true median, as a logarithm, and that at
-    // most so many do.
+    // `exactly` is the logarithm of the chance that exactly a given number of ratios lie below the
+    // true median. Summing those chances gives the chance that at most that many do.
     let mut exactly = runs as f64 * 0.5_f64.ln();
     let mut at_most = exactly.exp();
     let too_many = (0..runs / 2).find(|&trimmed| {

@@ -38,7 +38,8 @@ impl<'a> RangeVerdict<'a> {
         })
     }
 
-    /// Those that no other's whole range lies below, and those that lead on any recording.
+    /// The allocators that may be best by this figure: those whose range overlaps the lowest range,
+    /// and those that lead on any one recording.
     pub(crate) fn leaders(&self, figure: Figure) -> Vec<usize> {
         let ranked = (0..self.first().len())
             .filter(|&index| self.verdicts.iter().all(|it| it.is_ranked(index)));

@@ -2,7 +2,8 @@
 
 use super::{Difference, Figure, Margin, Measured, Paired};
 
-/// With five runs each, all five ratios must agree.
+/// The chance of a wrong ranking that we accept. With five runs each, it requires all five ratios
+/// to agree.
 const RISK: f64 = 1.0 / 16.0;
 /// A candidate that may be this much worse than the best is never called a tie.
 const MUCH_WORSE: f64 = 1.1;

@@ -49,7 +49,7 @@ pub(crate) struct Measured {
     pub(crate) is_paced: bool,
     /// Whether it is the allocator that the program ran on, with the same settings.
     pub(crate) is_as_recorded: bool,
-    /// That of the latest run.
+    /// The outcome of the latest run.
     pub(crate) outcome: Outcome,
     pub(crate) runs: Vec<(Purpose, Reading)>,
 }
@@ -65,7 +65,7 @@ impl Measured {
         self.worker.setup.label()
     }
 
-    /// Whether it does not run with the settings that its name gives.
+    /// Whether any of its settings has no effect, or not the one that was written.
     pub(crate) fn has_ineffective_setting(&self) -> bool {
         !self.worker.setup.ineffective().is_empty()
     }
@@ -180,7 +180,7 @@ impl<'a> Rounds<'a> {
         });
     }
 
-    /// Has `make` make each run. It is given the runner that would have made it.
+    /// Routes each run through `make`, which is given the runner that it replaces.
     pub(crate) fn through(
         self,
         make: impl Fn(&Runner<'a>, &Worker, Run) -> Result<Outcome<Reading>, Error> + Sync + 'a,
@@ -192,8 +192,8 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    /// Runs each allocator that is `wanted`, by its index, once. `begin` hears whose run is next.
-    /// If one run gives an error, the others are still kept.
+    /// Runs once each allocator whose index is `wanted`. `begin` is called with the allocator's
+    /// name before each run. If one run gives an error, the others are still kept.
     pub(crate) fn run(
         &mut self,
         purpose: Purpose,

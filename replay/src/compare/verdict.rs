@@ -13,8 +13,8 @@ pub(crate) struct Verdict<'a> {
     pub(crate) mean: Ranking,
 }
 
-/// The control is not ranked, nor an allocator with a setting that does nothing, nor a serial run
-/// against runs on real threads.
+/// The indexes of the allocators that are ranked. That leaves out `null`, any that failed, any with
+/// a setting that does nothing, and any that ran on one thread while others ran on real threads.
 pub(super) fn ranked(all: &[Measured]) -> Vec<usize> {
     let counts = |it: &Measured| {
         it.is_whole() && it.worker.allocator.has_memory() && !it.has_ineffective_setting()
@@ -49,7 +49,7 @@ impl<'a> Verdict<'a> {
         )
     }
 
-    /// Those that were taken: there is none by time if the timed runs were skipped.
+    /// The rankings that exist. There is none by time if the timed runs were skipped.
     fn rankings(&self) -> impl Iterator<Item = &Ranking> + Clone {
         let all = [&self.time, &self.peak, &self.mean].into_iter();
         all.filter(|ranking| ranking.best().is_some())

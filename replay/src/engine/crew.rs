@@ -20,12 +20,12 @@ use crate::system::thread::Stack;
 /// Numbers a running thread. It is used again once that has ended.
 pub(super) type Seat = u16;
 
-/// The thread that runs the loop. It plays the first logged thread that allocates, since starting
-/// the others makes it allocate. It also plays any for which there is no seat.
+/// The seat of the thread that runs the loop. Starting other threads makes it allocate, so it
+/// stands for the first logged thread that allocates. It also stands for any thread with no seat.
 pub(super) const MAIN: Seat = 0;
 const STARTING: &str = "starting a thread (--serial needs none)";
 
-/// Does the part of some work that has this range, on the thread in this seat.
+/// Does one range of some work, on the thread in the given seat.
 type Work<'a> = dyn Fn(Seat, Range<usize>) + 'a;
 type Body = Box<dyn Fn() + Sync>;
 
@@ -107,7 +107,7 @@ impl Crew {
         self.seats.len()
     }
 
-    /// Whether the thread with this id of the system's is one of those.
+    /// Whether the thread with this kernel id is one that the crew started.
     pub(super) fn has(&self, id: i32) -> bool {
         (self.shared.mailboxes.iter()).any(|mailbox| mailbox.id.load(Relaxed) == id)
     }
@@ -198,7 +198,7 @@ impl Shared {
                     // SAFETY: the sender waits until it is told that the work is done.
                     panic::catch_unwind(AssertUnwindSafe(|| unsafe { (*work)(seat, range) }))
                 }
-                // A crash in the allocator's destructors for this thread is put at this event.
+                // A crash in the allocator's destructors for this thread is blamed on this event.
                 Some(Order::End { event }) => return self.progress.cursor(seat).set(event),
                 None => continue,
             };

@@ -18,7 +18,8 @@ use super::{Cursor, Fault, Finding, Performed, PoolFigures, Watcher};
 use crate::allocator::Backend;
 use crate::steps::{Block, Moment, Op, PoolId, Slot, Step};
 
-/// Copying a smaller block is part of an allocator's ordinary work, and stays in its time.
+/// A block of this size or more is not copied when it moves in a replay that writes to no block.
+/// Copying a smaller one is ordinary work for an allocator, and counts in its time.
 const LEAST_UNCOPIED_BYTES: u64 = 128 << 10;
 
 /// What the engine's allocators live in: one for each pool, or one for all.

@@ -8,7 +8,8 @@ use heapreplay_format::Address;
 use heapreplay_pools::{Class, ExtentSource};
 use memmap2::{MmapOptions, MmapRaw};
 
-/// The mirror keeps each address's offset within this, and so its alignment up to this.
+/// The mirror is the real memory that stands for the logged extents. An address there equals the
+/// logged one modulo this, so it keeps any alignment up to this.
 const KEPT_ALIGNMENT: u64 = 2 << 20;
 
 /// The logged memory that extents cover: the start and end of each stretch.
@@ -45,7 +46,7 @@ pub(super) struct Script {
     mirror: MmapRaw,
     /// The size of one copy.
     length: usize,
-    /// Where the next call's copy lies, from the first.
+    /// The offset from the first copy to the copy that serves the next call.
     shift: usize,
     /// The logged class of the next pool to be made, with the settings that the log adds later.
     pub(super) next_class: Option<Class>,
@@ -111,7 +112,8 @@ impl Script {
         (self.needed, self.pending) = (needed as usize, extents);
     }
 
-    /// What the recorded program would have called the last call's result, if it is in the mirror.
+    /// The logged address that corresponds to `pointer`, the last call's result, if that is in the
+    /// mirror.
     pub(super) fn logged(&self, pointer: NonNull<u8>) -> Option<Address> {
         let offset = self.offset_of(pointer)?.checked_sub(self.shift)?;
         let index = self

@@ -165,7 +165,8 @@ impl PlacementCheck {
         if pool.is_left_out {
             return;
         }
-        // A pool that was exact until its excuse is compared for as long as it stays so.
+        // Past the event in its `excuse`, a pool that has matched the log so far is still compared,
+        // until its first difference.
         if let Some((_, reason)) = (pool.excuse.as_ref()).filter(|(event, _)| *event < at.event)
             && (!matches || pool.compared == 0)
         {

@@ -20,7 +20,7 @@ impl Default for Pointers {
     }
 }
 
-/// So many vacant slots, all resident.
+/// A table of `count` vacant slots, all resident.
 pub(super) fn vacant(count: usize) -> Vec<AtomicPtr<u8>> {
     let mut slots = resident_vec(count);
     slots.resize_with(count, AtomicPtr::default);
@@ -49,7 +49,7 @@ impl Pointers {
         pointer
     }
 
-    /// Makes room for so many slots.
+    /// Makes room for `count` slots.
     pub(super) fn widen(&mut self, count: usize) {
         if let Pointers::Own(slots) = self {
             slots.reserve_exact(count.saturating_sub(slots.len()));

@@ -42,7 +42,7 @@ pub(crate) struct Progress {
     beats: AtomicU64,
     /// The event to blame while no thread is at one.
     reached: AtomicU64,
-    /// Not zero during a wait that is no hang.
+    /// Not zero during a wait that must not count as a hang.
     waits: AtomicU64,
     /// The resident bytes that the budget leaves out. It applies once this is set.
     harness_bytes: AtomicU64,
@@ -73,7 +73,7 @@ impl Progress {
         self.beat();
     }
 
-    /// Runs something that is no hang, however long it takes.
+    /// Runs `wait`, which does not count as a hang however long it takes.
     pub(crate) fn waiting<T>(&self, wait: impl FnOnce() -> T) -> T {
         self.waits.store(1, Relaxed);
         let result = wait();
@@ -81,12 +81,12 @@ impl Progress {
         result
     }
 
-    /// Counts the memory budget from this many resident bytes.
+    /// Starts the memory budget, leaving `harness_bytes` of resident memory out of it.
     pub(crate) fn exempt(&self, harness_bytes: u64) {
         self.harness_bytes.store(harness_bytes.max(1), Relaxed);
     }
 
-    /// Leaves so many more bytes out of the budget, once that applies.
+    /// Leaves `harness_bytes` more out of the budget, once that has started.
     pub(crate) fn exempt_more(&self, harness_bytes: u64) {
         self.harness_bytes.fetch_add(harness_bytes, Relaxed);
     }
@@ -101,7 +101,7 @@ impl Progress {
         &self.cursors[usize::from(seat)]
     }
 
-    /// Readies the cursors of so many threads.
+    /// Readies the cursors of `count` threads.
     pub(super) fn expect_threads(&self, count: usize) {
         self.cursors[..count].iter().for_each(|it| it.set(0));
         self.last_seat.fetch_max(count - 1, Relaxed);
@@ -151,8 +151,8 @@ impl Progress {
         self.harness_bytes.load(Relaxed)
     }
 
-    /// Readies it for another process of a tree, with what that had [exempted](Progress::exempted)
-    /// and the event to blame until it gets to one.
+    /// Readies it for another process of a tree. `exempted` is what that process's budget [leaves
+    /// out](Progress::exempted), and `event` is blamed until the process reaches an event itself.
     pub(crate) fn hand_over(&self, exempted: u64, event: u64) {
         self.harness_bytes.store(exempted, Relaxed);
         self.reach(event);

@@ -36,7 +36,7 @@ pub(crate) struct Replay<'heap> {
     time: Timekeeper,
     /// The last step that was performed, or put into the window.
     last: Moment,
-    /// Whether the engine is left as it is at the end.
+    /// Whether the replay has a process of its own. If so, the engine is not torn down at the end.
     is_supervised: bool,
 }
 
@@ -102,7 +102,8 @@ impl<'heap> Replay<'heap> {
         })
     }
 
-    /// As [`Replay::run`], but `direct` [advances](Replay::advance) it, as often as it likes.
+    /// As [`Replay::run`], but the closure `direct` drives the replay, by calling
+    /// [`Replay::advance`] as often as it likes.
     pub(crate) fn run_as<W: Watcher>(
         mut self,
         watcher: &mut W,

@@ -13,9 +13,10 @@ use crate::system::{clock, logged_time, thread};
 const TICK_MICROS: u64 = 1000;
 /// At the logged pace, a watcher hears of the time this often.
 const PACED_STRETCH_MICROS: u64 = 20_000;
-/// How much of a gap between two logged times may have been work rather than a pause.
+/// With `--pace`: how much of a gap between two logged times may have been work, and not a pause.
 const PACED_GRAIN: Duration = Duration::from_millis(2);
-/// A background thread that has not gone to sleep after this long is left to itself.
+/// We stop waiting for an allocator's background thread if it has not gone to sleep after this
+/// long.
 const LONGEST_BACKGROUND_WORK: Duration = Duration::from_secs(2);
 /// After so many wakings in one pause, the clock jumps to the end of it.
 const MOST_WAKINGS: u32 = 100_000;
@@ -37,7 +38,7 @@ pub(super) struct Timekeeper {
     lifetime: [u64; 2],
     /// The logged time that has been reached.
     now: u64,
-    /// At the logged pace: the real time at which `now` was due.
+    /// With `--pace`: the real time at which the replay should have reached `now`.
     due: Option<Duration>,
     has_given_up_waiting: bool,
 }
@@ -62,7 +63,7 @@ impl Timekeeper {
         }
     }
 
-    /// Time must [pass](Timekeeper::pass) before a step that is logged this late.
+    /// The logged time from which a step must be preceded by a call of [`Timekeeper::pass`].
     #[inline]
     pub(super) fn next_tick(&self) -> u64 {
         match self.clock {
@@ -104,7 +105,7 @@ impl Timekeeper {
         }
     }
 
-    /// Whether the allocator has threads that the logged time did not reach.
+    /// Whether the allocator has background threads that run on real time, not on the logged time.
     pub(super) fn has_threads_in_real_time(&self, crew: Option<&Crew>) -> bool {
         let is_followed = logged_time::has_had_sleeper() && !self.has_given_up_waiting;
         // A thread that we have joined can be listed for a moment longer.

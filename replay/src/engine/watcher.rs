@@ -64,8 +64,9 @@ pub(crate) trait Watcher {
         Ok(())
     }
 
-    /// Where threads run together, a copy of this gets the calls above on each of them. It
-    /// sees only allocations, resizes, frees, touches, controls and forks, with slots of their window's.
+    /// Where threads run together, each thread calls `around`, `before`, `performs` and `after` on
+    /// its own copy of this watcher. The copy sees only allocations, resizes, frees, touches,
+    /// controls and forks. Their slots are the window's, not the log's.
     fn on_each_thread(&self) -> impl Watcher + Clone + Sync {}
 
     /// Where threads run together: these steps, as logged, will be done by the next rest.
@@ -76,8 +77,9 @@ pub(crate) trait Watcher {
         u64::MAX
     }
 
-    /// Every step up to `last` is done, none from event `next` on has begun, and no thread is in a
-    /// call. It also happens unasked, at least every few thousand steps.
+    /// The replay is at rest: every step up to `last` is done, none from event `next` on has begun,
+    /// and no thread is in a call. Even if `next_rest` asks for none, a rest comes at least every
+    /// few thousand steps.
     fn rest(&mut self, _last: Moment, _next: u64) -> Result<(), Stop> {
         Ok(())
     }

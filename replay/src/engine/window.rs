@@ -24,9 +24,10 @@ use crate::system::resident::resident_vec;
 const CAPACITY: usize = 4096;
 /// Each cell has a cache line to itself, as neighbours may belong to different threads.
 const CELL_SPACING: usize = 8;
-/// A window ends once it has allocated and freed this part of the peak of the live bytes...
+/// A window ends once the bytes that it allocates and frees reach the peak of the live bytes
+/// divided by this...
 const SLACK_PARTS: u64 = 64;
-/// ...and this much, so that a small heap does not make threads take turns at every call.
+/// ...and at least this many, so that a small heap does not make threads take turns at every call.
 const LEAST_SLACK_BYTES: u64 = 256 << 10;
 
 /// When and where a step is performed.
@@ -51,7 +52,8 @@ pub(super) struct Window<'heap> {
     rounds: Vec<u16>,
     /// By seat. They all call the one allocator.
     engines: Vec<Mutex<Engine<'heap>>>,
-    /// What its calls allocate and free. Any order of them keeps the live bytes this near the log's.
+    /// The bytes that the window's calls allocate and free. In whatever order they run, the live
+    /// bytes differ from the log's by no more than this.
     traffic: u64,
     slack_bytes: u64,
 }
@@ -116,7 +118,8 @@ impl<'heap> Window<'heap> {
             let earlier = self.latest[slot].checked_sub(1).map(usize::from);
             self.latest[slot] = if ends_block { 0 } else { index as u16 + 1 };
             let turn = earlier.map(|earlier| self.turns[earlier]);
-            // The log does not say who touched a block, so it is done where that needs no waiting.
+            // The log does not say which thread touched a block, so the touch goes to a thread that
+            // can make it without waiting.
             if is_touch {
                 seat = turn.map_or(MAIN, |turn| turn.seat);
             }
@@ -206,7 +209,7 @@ impl<'heap> Window<'heap> {
     }
 }
 
-/// The call of malloc's kind that stands for a step, if any does.
+/// The step as a plain malloc-style call, if it can be made as one.
 #[inline]
 fn as_call(op: &Op) -> Option<Op> {
     Some(match *op {

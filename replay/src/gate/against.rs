@@ -12,14 +12,15 @@ use crate::steps::Translation;
 use crate::verify::history::Explained;
 use crate::worker::Worker;
 
-/// The runs are doubled from the first of these to the second, until the noise test decides.
+/// The number of runs starts at `FEWEST_RUNS`, and doubles up to the limit below until the noise
+/// test decides.
 const FEWEST_RUNS: usize = 8;
 const MOST_RUNS: usize = 128;
 /// No more runs are begun on a trace after this long.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The chance that an interval misses the true ratio.
 const RISK: f64 = 0.01;
-/// Less than this can come from where a build's code and data happen to lie.
+/// A smaller difference in time can come just from where a build's code and data happen to lie.
 const LEAST_SECONDS: f64 = 50e-6;
 const LEAST_BYTES: f64 = 32.0 * 1024.0;
 /// The mean is read from Linux's counters, which lag by about this much.
@@ -106,7 +107,8 @@ fn judge(
         if !builds[1].is_whole() {
             return Ok(Standing::Failed);
         }
-        // Each look is another chance to be misled, so there are few.
+        // Each use of the noise test is another chance of a false result, so it is used only now
+        // and then.
         let is_time_to_look = made >= FEWEST_RUNS && made.is_power_of_two();
         let is_decided = || criteria.iter().all(|it| it.judgement(builds).is_some());
         if is_time_to_look && (is_decided() || start.elapsed() > PATIENCE) {
@@ -135,7 +137,7 @@ impl Criterion {
         )
     }
 
-    /// Nothing while the interval straddles the tolerance.
+    /// The result of the comparison, or `None` while the interval straddles the tolerance.
     fn judgement(&self, builds: &[Measured]) -> Option<Judgement> {
         match self.pair(builds).difference() {
             _ if self.tolerance.is_none() => Some(Judgement::Detail),

@@ -103,7 +103,8 @@ fn search(root: &Path, members: &mut Vec<Member>) -> Result<(), Error> {
     Ok(())
 }
 
-/// Whether a file is no trace. One that has a baseline is, whatever its name.
+/// Whether a file is something other than a trace. A file with a baseline counts as a trace,
+/// whatever its name.
 fn is_other(path: &Path) -> Result<bool, Error> {
     if let Some(trace) = baseline::trace_of(path) {
         let gone = || CorpusError::LoneBaseline(printable(path)).into();

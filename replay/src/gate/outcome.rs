@@ -123,7 +123,7 @@ pub(crate) struct Account {
     /// None for an allocator in the user's own test.
     pub(crate) setup: Option<Setup>,
     pub(crate) traces: Vec<Checked>,
-    /// How this user blesses, to follow "bless them".
+    /// How this user writes baselines. The text follows "bless them" in a hint.
     pub(crate) blessing: &'static str,
 }
 

@@ -42,7 +42,7 @@ pub(super) struct MemoryMeter {
     gauge: Gauge,
     checks_budget_closely: bool,
     unchecked_bytes: u64,
-    /// Until the live bytes have peaked, the event after that.
+    /// The event just after the peak of the live bytes, or `u64::MAX` once that has been passed.
     after_peak: u64,
     /// The microseconds or events of the whole run, and how far the readings have covered them.
     span: Range<u64>,
@@ -99,7 +99,8 @@ impl MemoryMeter {
         }
         let written = step.op.written();
         let written = written.map_or(0, |(_, bytes)| bytes.end.saturating_sub(bytes.start));
-        // A call may take more than it was asked for, but hardly more than it had time to fill.
+        // A call may take more memory than it was asked for, but hardly more than the processor
+        // could clear while it ran.
         self.unchecked_bytes += written + time.as_nanos() as u64 * BYTES_PER_NANOSECOND;
         if self.unchecked_bytes < BYTES_BETWEEN_CHECKS {
             return Ok(());
@@ -123,7 +124,8 @@ impl MemoryMeter {
     pub(super) fn rest(&mut self, last: Moment, next: u64) -> Result<(), Stop> {
         self.last_step = last;
         if next >= self.after_peak {
-            // Linux's own peak is from counters that lag, so the likeliest one is counted exactly.
+            // Linux's own peak comes from counters that lag. Memory most likely peaks here, with
+            // the live bytes, so it is counted exactly.
             (self.figures.peak, self.after_peak) = (self.gauge.exact()?.total, u64::MAX);
         }
         if next >= self.next_reading() {

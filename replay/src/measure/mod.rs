@@ -86,7 +86,8 @@ impl Job for Run {
 struct Meter<'a> {
     calls: calls::OnThread<'a>,
     memory: MemoryMeter,
-    /// The count at the start, and from the finish on those of the replay.
+    /// During the replay, the process's count of page faults at its start. Afterwards, how many the
+    /// replay caused.
     page_faults: u64,
 }
 

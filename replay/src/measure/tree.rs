@@ -24,7 +24,7 @@ const PACED_PART_MICROS: u64 = 20_000;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RunMember {
     run: Run,
-    /// Of the whole tree, over which the sample of single calls is spread.
+    /// The number of steps in the whole tree. The calls that are timed alone are spread over them.
     steps: u64,
 }
 
@@ -71,9 +71,10 @@ impl Job for RunMember {
 struct MemberMeter<'a> {
     calls: OnThread<'a>,
     library: Resident,
-    /// From the start, in a process that was not forked.
+    /// Measures from the process's start. A forked process has none.
     gauge: Option<Gauge>,
-    /// The count at the start, and from the finish on those of the replay.
+    /// During the replay, the process's count of page faults at its start. Afterwards, how many the
+    /// replay caused.
     page_faults: u64,
     code: u64,
 }
@@ -175,9 +176,9 @@ struct Tour<'a> {
     has_clock: bool,
     /// The logged time that has been reached.
     micros: u64,
-    /// At the logged pace: the real time at which that was due.
+    /// With `--pace`: the real time at which the replay should have reached `micros`.
     due: Option<Duration>,
-    /// Of the processes that have ended.
+    /// The summed outcomes of the processes that have ended.
     total: Outcome<Share>,
 }
 

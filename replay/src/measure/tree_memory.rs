@@ -11,7 +11,7 @@ use crate::steps::tree::Action;
 use crate::system::resident::{Resident, anonymous_share};
 use crate::worker::Running;
 
-/// A family's last reading stands until its changes come to this part of it.
+/// A family is read again once its memory may have changed by its last reading divided by this.
 const PRECISION: u64 = 256;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub(super) struct TreeMemory {
     bare: Resident,
     /// Whether the allocator keeps data in a worker's own heap, as our pools do.
     counts_own_heap: bool,
-    /// By the member that started each.
+    /// The families, by the index of the process that started each.
     families: BTreeMap<usize, Family>,
     family_of: BTreeMap<usize, usize>,
     /// How many equal parts the run has, how many have been read, and the sum of those readings.
@@ -101,7 +101,7 @@ impl TreeMemory {
         Ok(())
     }
 
-    /// Reads the memory if it may be at its peak as this is about to happen.
+    /// Reads the memory just before `action` happens, if it may be at its peak then.
     pub(super) fn read_before(&mut self, action: Action, workers: &Workers) -> Result<(), Error> {
         match action {
             Action::TreePeak => drop(self.read(workers, u64::MAX)?),

@@ -1,4 +1,5 @@
-//! A trace as calls on numbered lives, of which any can be left out without spoiling the rest.
+//! A trace as a list of calls on numbered objects, so that any call can be left out and the rest
+//! still make a valid trace.
 
 use std::rc::Rc;
 

@@ -1,4 +1,5 @@
-//! Turns calls back into records, with fresh addresses and without those that have lost their cause.
+//! Turns calls back into records with fresh addresses. Calls on objects that are no longer made are
+//! left out.
 
 use hashbrown::HashMap;
 use heapreplay_format::{Address, Event, Record};
@@ -13,7 +14,7 @@ const SPACING: u64 = 0x1000;
 struct Alive {
     address: Address,
     size: u64,
-    /// The pool that its blocks come from: its own, or itself.
+    /// For a block or a point, the pool that it belongs to. For a pool, its own address.
     pool: Address,
     is_span: bool,
     is_sparse: bool,
@@ -29,7 +30,8 @@ struct Renderer {
     sparse_from: u64,
 }
 
-/// The records. It takes out of `calls` those that have none, and gives the rest their `event`.
+/// Returns the records. It removes from `calls` those that give no record, and sets the `event` of
+/// the rest.
 pub(super) fn render(calls: &mut Vec<Call>) -> Vec<Record> {
     let mut renderer = Renderer::default();
     let mut threads = HashMap::new();

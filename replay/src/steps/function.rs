@@ -105,7 +105,8 @@ impl Function {
         }
     }
 
-    /// Whether it can refuse a request by returning or, if it releases, may be given null.
+    /// Whether an `attempt` may use it: it reports a refusal by returning or, if it frees blocks,
+    /// accepts null.
     pub(crate) fn can_be_attempted(self) -> bool {
         self.deleter().is_none() && self != Function::Sdallocx
     }

@@ -20,7 +20,8 @@ pub(crate) fn pinned(taken: u64) -> u64 {
     }
 }
 
-/// Splits some bytes into the pages that they share, with the bytes on each, and those they fill.
+/// Splits a range of bytes into the pages that it covers in part, with its bytes on each, and the
+/// pages that it covers whole.
 #[inline]
 pub(crate) fn split(bytes: &Range<u64>) -> (impl Iterator<Item = (u64, u64)> + use<>, Range<u64>) {
     let whole = bytes.start.div_ceil(PAGE)..bytes.end / PAGE;
@@ -38,7 +39,8 @@ pub(crate) fn split(bytes: &Range<u64>) -> (impl Iterator<Item = (u64, u64)> + u
 pub(crate) struct Pages {
     /// By page number, the bytes taken of each page that no one block fills.
     shared: HashMap<u64, u64>,
-    /// Runs of pages that one block fills. A run is counted, as a log's blocks may overlap.
+    /// Runs of pages that one block fills, each with the number of blocks that do. That can be more
+    /// than one, as a log's blocks may overlap.
     runs: HashMap<Range<u64>, u64>,
     pages_in_runs: u64,
     pinned: u64,

@@ -36,7 +36,7 @@ pub(crate) struct Shape {
     pub(crate) first_allocating_thread: Option<u32>,
     /// The events of the first and the last step.
     pub(crate) events: [u64; 2],
-    /// These three are the [`Summary`]'s.
+    /// This field and the next two are copied from the [`Summary`].
     pub(crate) lifetime: [u64; 2],
     pub(crate) peak_used_bytes: u64,
     pub(crate) peak_event: u64,

@@ -115,9 +115,9 @@ impl Writer {
 
 pub(super) struct TreeWriter {
     writer: Writer,
-    /// Of the processes that are running.
+    /// The tracks of the running processes, by index.
     tracks: HashMap<usize, Track>,
-    /// Of all that have started. They start in the order of their indexes.
+    /// The shapes of all processes that have started. They start in the order of their indexes.
     shapes: Vec<Shape>,
 }
 

@@ -18,7 +18,8 @@ pub(crate) struct Tree {
 #[derive(Clone, Copy)]
 pub(crate) struct Member {
     pub(crate) name: ProcessChoice,
-    /// Of its own steps. If it was forked, they go on from its parent's steps before the fork.
+    /// The shape of its own steps. If it was forked, they go on from its parent's steps before the
+    /// fork.
     pub(crate) shape: Shape,
 }
 
@@ -26,7 +27,7 @@ pub(crate) struct Member {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cue {
     pub(crate) event: u64,
-    /// It never goes back from one cue to the next.
+    /// Its logged time, which never goes back from one cue to the next.
     pub(crate) micros: u64,
     pub(crate) action: Action,
 }
@@ -43,7 +44,7 @@ pub(crate) enum Action {
     End(usize),
     /// One process has just reached the peak of its live bytes.
     ProcessPeak,
-    /// So has the whole tree.
+    /// The whole tree has just reached the peak of its live bytes.
     TreePeak,
     /// The log is over. Only the ends of the remaining processes follow.
     Finish,
@@ -52,9 +53,9 @@ pub(crate) enum Action {
 /// How far a process may go in one turn.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Horizon {
-    /// The first event that is too late.
+    /// The process stops before this event.
     pub(crate) event: u64,
-    /// The last time that is not.
+    /// The process makes no step that is logged after this time.
     pub(crate) micros: u64,
 }
 

@@ -19,7 +19,8 @@ pub(crate) type Ending = Option<ExitStatus>;
 /// Killed and reaped when dropped.
 pub(crate) struct Child {
     pid: Pid,
-    /// Becomes readable when the child ends. Before Linux 5.3 there is none, and waits run out.
+    /// A pidfd, which becomes readable when the child ends. Linux has none before 5.3, and then
+    /// each wait lasts its full time.
     ending: Option<OwnedFd>,
     reaped: bool,
 }

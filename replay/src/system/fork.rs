@@ -118,8 +118,8 @@ pub(crate) unsafe fn fork_for(supervisor: u32, newborn: &AtomicI32) -> io::Resul
     }
     depend_on(supervisor);
     if copy_own_pages().is_err() {
-        // Any way of telling why would write to the parent's heap. This looks as it would if Linux
-        // had found no memory.
+        // Reporting the cause would write to the parent's heap. So the child dies as it would if
+        // Linux had run out of memory.
         let _ =
             rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
     }

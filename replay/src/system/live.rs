@@ -66,7 +66,7 @@ pub(crate) fn run(command: &mut Command, patience: Duration) -> io::Result<Usage
     usage.wall_seconds = start.elapsed().as_secs_f64();
     usage.mean_bytes = (byte_seconds / usage.wall_seconds) as u64;
     tree.end()?;
-    // Learns that the tree has reaped it, if so.
+    // If `tree` has already reaped the child, this lets `child` find that out.
     child.wait(Duration::ZERO)?;
     usage.cpu_seconds = (clock::cpu_of_children() - cpu_before).as_secs_f64();
     Ok(usage)
@@ -84,7 +84,7 @@ struct Member {
 /// Our descendants.
 struct Tree {
     members: HashMap<u32, Member>,
-    /// The processes that are known not to be.
+    /// The processes that are known not to be our descendants.
     outsiders: HashSet<u32>,
     /// When the shared bytes are read again.
     next_sharing: Instant,
@@ -111,7 +111,8 @@ impl Tree {
             .into_iter()
             .filter_map(|pid| Some((pid, parent_of(pid)?)))
         {
-            // One whose parent is of neither kind yet is looked at again the next time.
+            // If the parent is not yet known as a member or an outsider, the process is looked at
+            // again next time.
             if parent == std::process::id() || self.members.contains_key(&parent) {
                 let member = |counter| Member {
                     counter,

@@ -150,7 +150,8 @@ pub(crate) struct Gauge {
 }
 
 impl Gauge {
-    /// Takes all that is resident now for the harness's, except what the `library` has so far.
+    /// Counts all that is resident now as the harness's, except for `library`, which is what the
+    /// malloc library has taken so far.
     pub(crate) fn new(library: Resident) -> Result<Gauge, Error> {
         Ok(Gauge {
             counter: Counter::of(std::process::id()).map_err(Error::io("/proc/self/statm"))?,
@@ -172,8 +173,8 @@ impl Gauge {
         Ok(Resident::exact()?.less(self.harness))
     }
 
-    /// The most so far, if the harness has not grown. Linux notes its counters before it takes any
-    /// page away.
+    /// The allocator's peak so far, provided that the harness has not grown. Linux updates its peak
+    /// before it takes any page away.
     pub(crate) fn peak(&self) -> Result<u64, Error> {
         let [most] = sizes("/proc/self/status", ["VmHWM:"])?;
         Ok(most.saturating_sub(self.harness_bytes()))

@@ -8,7 +8,7 @@ use crate::engine::Apart;
 use crate::sites::{Frame, Functions};
 
 const MOST_FUNCTIONS: usize = 4;
-/// Of each site, so many functions are tried, from the innermost outwards.
+/// How many functions of each call site are tried, from the innermost outwards.
 const FUNCTIONS_OF_A_SITE: usize = 2;
 /// A function with more than this share of all calls under it is taken for a wrapper of malloc.
 const WRAPPER_SHARE: f64 = 0.5;

@@ -106,8 +106,9 @@ fn score(trials: &Trials<'_>, candidate: &Candidate) -> f64 {
     estimate.map_or(f64::INFINITY, |it| it.score)
 }
 
-/// The leaders of each allocator, best first, if they are `within` a factor of the best of all.
-/// One that is too slow is a parent too, as a milder value may be fast enough.
+/// The best candidates of each allocator, best first, if their scores are `within` a factor of the
+/// best of all. A candidate that is too slow still counts, as a milder value of its setting may be
+/// fast enough.
 fn parents(trials: &Trials<'_>, within: f64) -> Vec<Candidate> {
     let may_be_fast = |it: &Estimate| it.least_cost <= trials.bound;
     let may_win = |it: &Estimate| may_be_fast(it) && !it.loses;
@@ -143,7 +144,7 @@ impl Effect {
     };
 }
 
-/// By base and change.
+/// The effect of each change so far, by the index of its base and the change.
 fn effects(trials: &Trials<'_>) -> HashMap<(usize, Change), Effect> {
     let mut effects = HashMap::new();
     for candidate in &trials.candidates {

@@ -8,7 +8,8 @@ use super::trials::{ENOUGH_TIMED_RUNS, Estimate, RECORDED, Trials};
 use crate::Error;
 use crate::compare::{Difference, FEWEST_RUNS, Figure, Purpose, THREADED_MEMORY_RUNS};
 
-/// A finalist that the noise test has not judged by then goes by its medians.
+/// After this many timed runs, a finalist that the noise test has not decided is judged by its
+/// medians.
 const MOST_TIMED_RUNS: usize = 15;
 
 /// How the search came out, in indexes of candidates.
@@ -57,8 +58,9 @@ pub(super) fn hold(trials: &mut Trials<'_>, schedule: &Schedule) -> Result<Stand
 /// Says whether a candidate, by its index, may take one of the places in the finals.
 type Place<'a> = Box<dyn Fn(usize, &Estimate) -> bool + 'a>;
 
-/// The places for those that gain: at any cost, perhaps within the bound, likely so, surely so, and
-/// with no change of library.
+/// The five places in the finals. Each needs a candidate that gains on some trace and loses on
+/// none. The first allows any slowdown. The next three need a slowdown that is possibly, probably
+/// and surely within the bound. The last is like the third, but keeps the recorded library.
 fn places<'a>(trials: &'a Trials<'_>) -> [Place<'a>; 5] {
     let (bound, is_good) = (trials.bound, |it: &Estimate| it.gains && !it.loses);
     let keeps_library = |index: usize| trials.space.keeps_library(trials.candidates[index].base);
@@ -71,7 +73,7 @@ fn places<'a>(trials: &'a Trials<'_>) -> [Place<'a>; 5] {
     ]
 }
 
-/// The leader for each place, and two more points of the trade-off.
+/// The leader for each place, plus the [`bargain`] and the [`opposite`], which show the trade-off.
 fn finalists(trials: &Trials<'_>) -> Vec<usize> {
     let leaders = places(trials).map(|place| trials.leader(place));
     let others = [bargain(trials), opposite(trials)];
@@ -81,7 +83,8 @@ fn finalists(trials: &Trials<'_>) -> Vec<usize> {
     finalists
 }
 
-/// The cheapest of those that gain at least half of the most that any does, if it is too slow.
+/// The fastest candidate that gains at least half as much as the best one does. None if it is
+/// within the bound on slowdown, as only a candidate past the bound needs this place.
 fn bargain(trials: &Trials<'_>) -> Option<usize> {
     let good = trials.estimated().filter(|(_, it)| it.gains && !it.loses);
     let lowest = good.clone().map(|(_, it)| it.score).fold(1.0, f64::min);
@@ -92,7 +95,8 @@ fn bargain(trials: &Trials<'_>) -> Option<usize> {
     leader.filter(|_| cheapest.cost > trials.bound)
 }
 
-/// A candidate's figure on the first trace, of the kind that the goal is traded against.
+/// The figure that the goal is traded against, for a candidate on the first trace: mean RSS if the
+/// goal is time, and otherwise time.
 fn traded(trials: &Trials<'_>, index: usize) -> f64 {
     let figure = match trials.goal {
         Figure::Time => Figure::Mean,
@@ -101,7 +105,8 @@ fn traded(trials: &Trials<'_>, index: usize) -> f64 {
     trials.tracks[0].samples(index, figure).median()
 }
 
-/// The allocator that is best at its defaults by that other figure, unless it is the recorded one.
+/// The allocator that, with no setting changed, is best by the [`traded`] figure. None unless it
+/// beats the recorded set-up there by a tenth.
 fn opposite(trials: &Trials<'_>) -> Option<usize> {
     let indexes = trials.estimated().map(|(index, _)| index);
     let unchanged = indexes.filter(|&index| trials.candidates[index].changes.is_empty());
@@ -109,7 +114,8 @@ fn opposite(trials: &Trials<'_>) -> Option<usize> {
     best.filter(|&index| traded(trials, index) < 0.9 * traded(trials, RECORDED))
 }
 
-/// The leaders, and each of them less one setting, as far as they lack runs for their memory.
+/// The candidates that still need runs for memory, among the leaders and the variants of each
+/// finalist that leave out one of its settings.
 fn unsettled(trials: &mut Trials<'_>) -> Vec<usize> {
     let tops = places(trials).map(|place| trials.top(place));
     let mut wanted: Vec<usize> = tops.into_iter().flatten().collect();
@@ -127,7 +133,8 @@ fn unsettled(trials: &mut Trials<'_>) -> Vec<usize> {
     wanted
 }
 
-/// One that cannot win is only shown, and needs no exact time.
+/// Whether a candidate needs more timed runs. One that is surely too slow cannot win, so it needs
+/// no exact time.
 fn needs_timing(trials: &Trials<'_>, index: usize) -> bool {
     let Some(it) = trials
         .estimate(index)
@@ -146,8 +153,8 @@ fn needs_timing(trials: &Trials<'_>, index: usize) -> bool {
     trials.runs(index, Purpose::Time) < needed
 }
 
-/// The leader of those within the bound that gain beyond the noise on some trace, and lose on none.
-/// One that has not been timed alone is taken only if no other will do.
+/// The winner: the leader of the candidates within the bound that gain beyond the noise on some
+/// trace, and lose on none. One with too few timed runs is taken only if no other will do.
 fn best(trials: &Trials<'_>) -> Option<usize> {
     let wins = |index: usize, it: &Estimate| {
         let is_better = || trials.differences(index).any(|it| it == Difference::Better);
@@ -162,7 +169,8 @@ fn best(trials: &Trials<'_>) -> Option<usize> {
     })
 }
 
-/// Leaves out a finalist that another beats in both figures, unless it saves a change of library.
+/// The candidates to show. A finalist is left out if another beats it in both memory and time,
+/// unless it keeps the recorded library and the other does not.
 fn choices(trials: &Trials<'_>, best: usize) -> Vec<usize> {
     let score = |index| trials.estimate(index).map_or(f64::INFINITY, |it| it.score);
     let keeps_library = |index: usize| trials.space.keeps_library(trials.candidates[index].base);

@@ -99,7 +99,7 @@ impl Order {
         self.memory_budget.min(machine::memory())
     }
 
-    /// The far side: runs each allocator once, one after the other.
+    /// Does the trial on the machine where it was launched: runs each allocator once, in turn.
     pub(crate) fn carry_out(
         &self,
         translation: &Translation,
@@ -142,7 +142,7 @@ impl Order {
 }
 
 impl Launcher {
-    /// Has each run of these rounds, which hold the recorded set-up alone, made by a launched trial.
+    /// Makes `rounds` launch a trial for each run. So far `rounds` has only the recorded set-up.
     pub(super) fn take_over<'a>(
         &'a self,
         rounds: Rounds<'a>,
@@ -227,7 +227,7 @@ fn wait(mut child: Child, deadline: Instant) -> io::Result<Option<String>> {
 struct Remote<'a> {
     launcher: &'a Launcher,
     schedule: &'a Schedule,
-    /// For the recorded set-up alone.
+    /// The order that runs only the recorded set-up.
     order: Order,
     /// The recorded set-up's time in its first trial for memory, and in its first timed one.
     standard_seconds: [OnceLock<f64>; 2],

@@ -14,12 +14,13 @@ use crate::system::interrupt;
 use crate::system::live::{self, Usage};
 use crate::system::units::{Seconds, shortened};
 
-/// Pairs of runs. Fewer than the least are made only if the time is up, and cannot judge time.
+/// The least and the most pairs of live runs. Fewer are made only if the time is up, and they are
+/// too few to judge the slowdown.
 const LEAST_PAIRS: usize = 3;
 const MOST_PAIRS: usize = 9;
 /// Starting a process, and loading a library into it, varies by this much.
 const LEAST_SECONDS: f64 = 0.01;
-/// A run is ended after a minute and this many times the length of the recording.
+/// A live run is killed after this many times the length of the recording, plus a minute.
 const PATIENCE_FACTOR: f64 = 10.0;
 
 #[derive(Debug, thiserror::Error)]
@@ -224,7 +225,8 @@ impl Live {
             Difference::Better => Judgement::Confirmed,
             _ => Judgement::NoGain,
         };
-        // Chance makes three runs slower far more often than five.
+        // Three runs are all slower by chance far more often than five are, so "too slow" needs
+        // five.
         let is_time_open = times.contains(&Difference::Undecided)
             || self.judgement == Judgement::TooSlow
                 && self.runs[0].len() < crate::compare::FEWEST_RUNS;

@@ -31,7 +31,8 @@ pub(super) enum Phase {
 }
 
 impl Phase {
-    /// The later phases need about so many runs, and get at most this share of the time for them.
+    /// What is kept back for the phases after this one: about how many runs they need, and the
+    /// largest share of the time that they may get.
     fn reserve(self) -> (u32, f64) {
         match self {
             Phase::Sites => (200, 0.7),
@@ -44,11 +45,12 @@ impl Phase {
 
 pub(super) struct Schedule {
     end: Instant,
-    /// What was left when the search began, or last began to explore. The phases share that.
+    /// The time that was left when the search began, or last began to explore. The phases share it.
     span: Mutex<Duration>,
     traces: u32,
     jobs: u32,
-    /// That of the phase. Until the first, there is none: nothing can be said without one run.
+    /// The deadline of the current phase. Before the first phase there is none, as nothing can be
+    /// said without one run.
     deadline: Mutex<Instant>,
     /// The longest that the recorded set-up's first run took on any trace.
     usual_run: Mutex<Duration>,
@@ -75,7 +77,7 @@ impl Schedule {
         *locked(self.deadline.lock()) = self.end - self.time_for(runs).min(span.mul_f64(share));
     }
 
-    /// Whether enough is left for so many runs on each trace.
+    /// Whether there is time left for `runs` runs on each trace.
     pub(super) fn has_time_for(&self, runs: u32) -> bool {
         self.left() > self.time_for(runs) && !interrupt::is_requested()
     }
@@ -84,7 +86,7 @@ impl Schedule {
         self.end.saturating_duration_since(Instant::now())
     }
 
-    /// About how long so many runs on each trace take, one after the other.
+    /// About how long `runs` runs on each trace take, one after the other.
     fn time_for(&self, runs: u32) -> Duration {
         *locked(self.usual_run.lock()) * runs * self.traces
     }
@@ -106,7 +108,7 @@ impl Schedule {
         let is_over = || Instant::now() >= deadline || interrupt::is_requested();
         let patience = if is_first { A_YEAR } else { self.patience() };
         match make(deadline.min(start + patience)) {
-            // Ctrl-C reaches a worker too, and that may be heard of first.
+            // Ctrl-C reaches the worker too, whose death we may see before our own signal.
             Err(_) if is_over() => Err(Stopped.into()),
             Err(error) if error.cause::<Stopped>().is_some() => Ok(None),
             made => {
@@ -136,7 +138,7 @@ impl Schedule {
             })?;
             match outcome {
                 Some(outcome) => Ok(outcome),
-                // All are held against this one, so it cannot be passed over.
+                // Every candidate is compared with the recorded set-up, so that cannot be skipped.
                 None if worker.setup.name() == recorded => Err(Stopped.into()),
                 None => Ok(given_up(&format!(
                     "it hung or was very slow, and was given up after {}",

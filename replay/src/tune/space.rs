@@ -139,7 +139,7 @@ impl Space {
         }
     }
 
-    /// Those of the bases.
+    /// The workers of the bases.
     pub(super) fn workers(&self) -> impl Iterator<Item = &Worker> {
         self.bases.iter().map(|base| &base.worker)
     }

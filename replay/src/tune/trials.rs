@@ -12,15 +12,16 @@ use crate::worker::Stopped;
 
 /// The index of the recorded set-up.
 pub(super) const RECORDED: usize = 0;
-/// No smaller gain is worth a change, as a replay is not that true to the live program.
+/// A smaller gain is not worth a change, as a replay does not match the live program that closely.
 pub(crate) const LEAST_GAIN: f64 = 0.03;
 /// Two candidates tie if they differ by less than this. Then the simpler is taken.
 const TIE: f64 = 0.02;
-/// With so many timed runs, a candidate's time is taken from those alone.
+/// Once a candidate has this many timed runs, its time is taken from those alone.
 pub(super) const ENOUGH_TIMED_RUNS: usize = 3;
 /// The time of one run that was made beside others may be out by this fraction.
 const ROUGHNESS: f64 = 0.3;
-/// Where a trace gives no time at all, the program is taken to last this many times its allocator.
+/// If a trace has no times, the program is assumed to run this many times as long as its allocator
+/// calls take.
 pub(super) const PROGRAM_OVER_ALLOCATOR: f64 = 10.0;
 
 #[derive(Debug, thiserror::Error)]
@@ -152,14 +153,14 @@ impl<'a> Track<'a> {
 /// How a candidate stands to the recorded set-up over all the traces, by the medians so far.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Estimate {
-    /// Its figure of the goal over the recorded set-up's, averaged over the traces.
+    /// Its value of the goal's figure divided by the recorded set-up's, averaged over the traces.
     pub(super) score: f64,
     /// Whether that figure is clearly lower on some trace, and whether it is clearly higher on some.
     pub(super) gains: bool,
     pub(super) loses: bool,
     /// The time that it adds as a fraction of the program's, on the trace where that is most.
     pub(super) cost: f64,
-    /// What the noise leaves possible for that.
+    /// The lowest and the highest `cost` that the noise allows.
     pub(super) least_cost: f64,
     pub(super) most_cost: f64,
 }
@@ -169,7 +170,7 @@ pub(super) struct Trials<'a> {
     pub(super) goal: Figure,
     pub(super) bound: f64,
     pub(super) tracks: Vec<Track<'a>>,
-    /// Those that have been entered. From then on they go by their index here.
+    /// The candidates that have been entered. Elsewhere they are named by their index in this list.
     pub(super) candidates: Vec<Candidate>,
     indexes: HashMap<Candidate, usize>,
     /// None for one that failed, or has not run on every trace.
@@ -323,8 +324,8 @@ impl<'a> Trials<'a> {
         top.map(|(index, _)| index)
     }
 
-    /// Of those that tie with the [`top`](Trials::top) one, that which takes the least effort. So a
-    /// setting is kept only if the same candidate does worse without it.
+    /// Of the candidates that tie with the [`top`](Trials::top) one, the one that needs the fewest
+    /// changes. So a setting is kept only if the same candidate does worse without it.
     pub(super) fn leader(&self, admitted: impl Fn(usize, &Estimate) -> bool) -> Option<usize> {
         let top = self.top(&admitted)?;
         let ties = |index: usize| {

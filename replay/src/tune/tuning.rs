@@ -21,7 +21,7 @@ pub(crate) struct Choice {
     pub(crate) mean_bytes: u64,
     #[serde(rename = "peak_rss_bytes")]
     pub(crate) peak_bytes: u64,
-    /// Over the recorded set-up's time. It is negative for one that is faster.
+    /// Its time less the recorded set-up's time. It is negative for a faster one.
     pub(crate) added_seconds: f64,
     #[serde(rename = "within_bound")]
     pub(crate) is_within_bound: bool,
@@ -90,7 +90,7 @@ pub(crate) struct Tuning {
     pub(crate) settings: Vec<(&'static Setting, &'static str)>,
     /// How to give a program the best one. A pool has no such way.
     pub(crate) deployment: Option<Deployment>,
-    /// The same for the recorded set-up, if the trace tells it.
+    /// How to give a program the recorded set-up, if the trace tells what that was.
     pub(super) recorded: Option<Deployment>,
     /// The candidates that were passed over, by name.
     pub(crate) failures: Vec<(String, Finding)>,
@@ -150,7 +150,7 @@ impl Tuning {
     }
 }
 
-/// What stands in for the facts that the traces lack.
+/// The assumptions that were made where the traces lack facts, a sentence each.
 fn assumptions(subjects: &[Subject], trials: &Trials<'_>) -> Vec<String> {
     let mut sentences = Vec::new();
     if trials.space.is_recorded_assumed {

@@ -15,7 +15,7 @@ use crate::system::resident::Resident;
 use crate::system::units::{Bytes, Count};
 
 const MOST_STEPS: usize = 1 << 20;
-/// Work is counted in calls. Painting so many bytes costs as much as one.
+/// Work is counted in calls. Painting this many bytes counts as one call.
 const BYTES_PER_CALL: u64 = 1024;
 const CALLS_PER_TURN: u64 = 30;
 const CALLS_PER_THREAD: u64 = 200;
@@ -24,9 +24,10 @@ const CALLS_PER_FORK: u64 = 2000;
 const WARM_UP_WORK: u64 = 1 << 15;
 const WARM_UP_CYCLES: u64 = 4;
 const MOST_WORK: u64 = 1 << 23;
-/// Growth is a leak once the bytes gained in the last half of the work, times the work, reach this.
+/// Growth counts as a leak once the bytes gained in the last half of the work, multiplied by the
+/// work done, reach this.
 const PROOF: u64 = (2 << 20) * MOST_WORK;
-/// A search that makes many trials asks for so many times less.
+/// A hasty trial, as in a search that makes many, divides [`PROOF`] by this.
 const HASTE: u64 = 256;
 
 #[derive(Debug, thiserror::Error)]
@@ -187,14 +188,14 @@ impl<B: Batches> Cycles<B> {
             return Ok(true);
         };
         let growth = bytes.saturating_sub(earlier.bytes);
-        // At this rate, the growth in the last half of the most work that is ever done.
+        // How much memory would grow, at this rate, in the last half of `MOST_WORK`.
         let projected = growth.saturating_mul(MOST_WORK) / work;
         // A hasty search must not settle on a leak so slow that a full test may miss it.
         let (margin, haste) = if self.is_hasty { (2, HASTE) } else { (1, 1) };
         if projected < margin * PROOF / MOST_WORK || work > 2 * MOST_WORK {
             return Ok(false);
         }
-        // Blocks that merely move about can take as much again as they have at once.
+        // Blocks that only change places can add up to the cycle's own peak, which is no leak.
         if growth.saturating_mul(work) < PROOF / haste || growth < cycle.peak_bytes {
             return Ok(true);
         }

@@ -27,12 +27,13 @@ use crate::steps::{Probe, Tape};
 use crate::system::machine;
 use crate::system::units::{Bytes, counted};
 
-/// Each repeat narrows a window 64 times, so this many are enough for any trace.
+/// Each repeat makes the range of suspect steps 64 times shorter, so this many are enough for any
+/// trace.
 const MAX_REPEATS: usize = 8;
 /// A race is run this often, or until this time has passed.
 const MOST_RACES: usize = 10;
 const RACING_TIME: Duration = Duration::from_secs(2);
-/// The most that our own tables take for a live block. It is not the allocator's to answer for.
+/// The most that our own tables take for a live block. It does not count against the allocator.
 const BYTES_PER_BLOCK: u64 = 144;
 /// Tables up to this size count as part of the program, and not against the memory budget.
 const FREE_TABLE_BYTES: u64 = 16 << 20;

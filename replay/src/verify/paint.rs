@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
-/// A block that is not covered whole has this much covered at its start, and this at its end.
+/// In a block that is not painted whole, the pattern covers `HEAD` bytes at the start, some
+/// stripes, and `TAIL` bytes at the end.
 const HEAD: usize = 4 << 10;
 const TAIL: usize = 256;
 const STRIPE: usize = 64;

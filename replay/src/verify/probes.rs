@@ -17,7 +17,7 @@ use crate::steps::{Attempt, Function, Moment, Op, Parameter, Step, Via};
 /// An `exhaust` gives up on a heap that has granted this much.
 const MOST_EXHAUSTED_BYTES: u64 = 512 << 20;
 const MOST_EXHAUSTED_BLOCKS: usize = 1 << 17;
-/// After a resize has failed, so many blocks are made to see whether one takes the old one's place.
+/// After a resize has failed, this many blocks are made to see whether one overlaps the old block.
 const RIVALS: usize = 4;
 
 /// Makes a step's call through the function that `via` names. Returns false if it made no block

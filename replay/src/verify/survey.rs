@@ -145,8 +145,9 @@ impl Asked<'_> {
         Some((usable, self.usable(usable + 1, 1)? - usable))
     }
 
-    /// Every boundary that is over 3% past the last. Where they lie closer it takes a sample, and
-    /// the very place at which their spacing changes.
+    /// The sizes at which the usable size steps up. It finds every one that is over 3% past the one
+    /// before. Where they lie closer it takes a sample, and finds exactly where their spacing
+    /// changes.
     fn boundaries(&mut self) -> Vec<u64> {
         let (mut found, mut last) = (Vec::new(), self.rung(1));
         while let Some((usable, spacing)) = last.filter(|&(usable, _)| usable <= MOST_SIZE) {

@@ -17,9 +17,10 @@ use crate::engine::{Engine, Fault, Finding, Performed, Progress, Stop, Watcher};
 use crate::steps::{Block, Moment, Op, PoolId, Probe, Slot, Step, Via};
 use crate::worker::{self, Task};
 
-/// Invariants are checked after each of this many first steps, and ever more rarely from then on.
+/// Invariants are checked after every step for this many steps, and ever more rarely from then on.
 const CLOSELY_CHECKED_STEPS: u64 = 1024;
-/// How many times a window that is known to break an invariant is checked in one replay.
+/// How many times one replay checks the invariants within a range of steps that is known to break
+/// them.
 const CHECKS_PER_WINDOW: u64 = 64;
 
 /// No process has the address space for a block of this size.
@@ -64,7 +65,7 @@ struct Live {
     paint: Paint,
     /// The step that painted it.
     painted: u64,
-    /// The bytes that no other block may have. Even an empty block of malloc's has one.
+    /// How many bytes no other block may overlap. Even an empty block from malloc takes one.
     extent: u64,
 }
 
@@ -266,7 +267,8 @@ impl Verifier<'_> {
         }
     }
 
-    /// A check costs about as much as there are blocks, so that many steps pay for each.
+    /// Whether to check the invariants now. A check takes time in proportion to the live blocks, so
+    /// the gap between checks grows with their number.
     fn invariants_are_due(&self) -> bool {
         let gap = match self.watching {
             Some(Suspect::Invariant { good, bad }) if self.steps >= good && self.steps <= bad => {

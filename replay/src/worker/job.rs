@@ -14,10 +14,11 @@ use crate::engine::{Apart, Clock, Outcome, Progress, Replay, Threads, Watcher};
 use crate::steps::tree::Tree;
 use crate::steps::{Shape, Tape};
 
-/// The first argument of a worker whose own data must stay out of malloc. In a tree all do
-/// that, as data that forks share cannot be told from the allocator's.
+/// The first argument of a worker whose own data must stay out of malloc. Every worker of a tree
+/// gets it, since data that forks share could not be told from the allocator's.
 pub(super) const MALLOC_WORKER: &str = "--worker-on-malloc";
-/// The first argument of any other. There the data of our pools counts as in any program.
+/// The first argument of any other worker. There our pools' own tables are on the malloc heap, and
+/// count as they would in any program.
 pub(super) const POOL_WORKER: &str = "--worker-on-pools";
 
 /// Work for a supervised process. Each kind has a line in `cli::jobs`.
@@ -58,7 +59,7 @@ pub(crate) struct Task<'a, 'heap> {
     pub(crate) memory_budget: u64,
     pub(crate) tape: &'a Tape,
     pub(crate) progress: &'static Progress,
-    /// The clock of a replay that does not keep the pace.
+    /// The clock to use without `--pace`.
     pub(crate) clock: Clock,
     /// Present if the tape is of one process in a tree.
     pub(super) tree: Option<(&'static Board, Membership)>,

@@ -240,7 +240,8 @@ impl Worker {
                 allow_asan_second(&mut command);
             }
         }
-        // A bare worker then has it too, so an allocator that needs it is not charged for it.
+        // The idle worker that gives the starting memory then loads libstdc++ too, so an allocator
+        // that needs it is not charged for it.
         if tape.shape.has_cpp_library && self.allocator.is_malloc() {
             libraries.push("libstdc++.so.6");
         }

@@ -25,7 +25,7 @@ enum Activity {
     Unknown,
     /// The program may be filling it.
     Growing,
-    /// The last measurement found nothing new, or nothing could follow it.
+    /// The last measurement found no newly written page, or the program can write no more to it.
     Settled,
 }
 
@@ -125,7 +125,8 @@ impl LargeBlocks {
         blocks.filter(|(_, block)| !block.unused.is_empty())
     }
 
-    /// Whether a measurement could tell anything, even if the process has not run since the last.
+    /// Whether any block is unmeasured or was still growing. Such a block is worth measuring even
+    /// if the process has not run since the last measurement.
     pub(super) fn has_unsettled(&self) -> bool {
         self.incomplete()
             .any(|(_, block)| block.activity != Activity::Settled)

@@ -2,7 +2,8 @@
 
 use heapreplay_format::Event;
 
-/// The events that were logged for these. A forked child has them logged again.
+/// The logged events that describe the allocator and the machine. They are logged again for each
+/// forked child.
 #[derive(Clone, Default)]
 pub(super) struct Description {
     allocator: Vec<Event>,
@@ -31,12 +32,13 @@ impl Description {
         self.allocator.last().cloned()
     }
 
-    /// Returns the event if it is news.
+    /// Stores the machine's description, and returns it to be logged if it has changed.
     pub(super) fn set_machine(&mut self, machine: Event) -> Option<Event> {
         (self.machine.replace(machine.clone()).as_ref() != Some(&machine)).then_some(machine)
     }
 
-    /// All that is known. `machine` is asked only if that is not.
+    /// The events that describe the allocator and the machine. `machine` is called only if the
+    /// machine is not known yet.
     pub(super) fn events(
         &mut self,
         machine: impl FnOnce() -> Event,

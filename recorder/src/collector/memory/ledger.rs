@@ -6,8 +6,9 @@
 use hashbrown::HashSet;
 
 const BUCKET_BITS: u32 = 11;
-/// To know every live block would be slow, so most buckets are only counted. A count shows unknown
-/// frees once they outnumber its blocks. These few buckets list theirs, for the sake of large heaps.
+/// Remembering every live block would be slow, so addresses are hashed into buckets, and most
+/// buckets only count their blocks. A count reveals unknown frees only once it has fallen to zero,
+/// which is late in a large heap. So this many buckets keep their blocks' addresses.
 const LISTED_BUCKETS: usize = 16;
 /// The C library frees a few blocks that it made before the recording began.
 const MAX_UNKNOWN_FREES: u32 = 10;

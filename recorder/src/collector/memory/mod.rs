@@ -63,7 +63,7 @@ pub(super) struct Memory {
     began: Instant,
     sampled: Instant,
     cpu_micros: u64,
-    /// Those of the threads that have ended.
+    /// The calls of `malloc_usable_size` made by threads that have ended.
     usable_size_calls: u64,
     logged_usage: Option<Event>,
 }
@@ -224,7 +224,8 @@ impl Memory {
         self.write_usage(lanes, output);
     }
 
-    /// Whether there is a sign that calls were missed, in a process that has had so many threads.
+    /// The sign that some of the process's calls were missed, if there is one. `threads` is how
+    /// many threads it has had.
     pub(super) fn missed(&self, threads: u32) -> Option<Missed> {
         let has_huge_pages = self.host.is_some_and(|host| host.has_huge_pages());
         let slack = self.territory.slack(threads, has_huge_pages);

@@ -24,9 +24,9 @@ pub(crate) struct Host {
     /// Whether this kernel shows which pages are resident. Some sandboxes do not.
     pub(super) shows_pages: bool,
     huge_pages: &'static str,
-    /// Those that the collector may use, and so the command at its start.
+    /// How many cores the collector may use. The command starts with the same ones.
     cores: u64,
-    /// The seccomp filters that the collector is under, and so the command at its start.
+    /// How many seccomp filters the collector is under. The command inherits them.
     filters: u32,
 }
 
@@ -94,7 +94,8 @@ impl Host {
         }
     }
 
-    /// What a process runs on or, if it has already gone, what the collector does.
+    /// Describes the machine as the process sees it or, if the process has gone, as the collector
+    /// does.
     pub(super) fn machine_of(&self, pid: Pid) -> Event {
         let own = Status {
             cores: self.cores,
@@ -218,7 +219,7 @@ pub(super) struct Mapping {
     pub(super) anonymous: u64,
 }
 
-/// All that is resident in a process. It takes time in proportion to that.
+/// A process's resident memory, by mapping. The more is resident, the longer it takes to read.
 pub(super) struct Reading {
     pub(super) mappings: Vec<Mapping>,
     pub(super) status: Status,

@@ -9,9 +9,11 @@ use super::procfs::Status;
 /// A change counts if it is over this fraction of the figure, and over [`MIN_CHANGE_BYTES`].
 const MIN_CHANGE_DIVISOR: u64 = 256;
 const MIN_CHANGE_BYTES: u64 = 32 << 10;
-/// A process's share of a page changes when a relative writes to it, which no count shows.
+/// How often a shared process's mappings are read again. Its share of a page changes when a parent
+/// or child writes to that page, and no counter in its status shows that.
 const SHARE_PERIOD: Duration = Duration::from_millis(500);
-/// A block of under this fraction of the peak is not worth reading the mappings for at its release.
+/// A block smaller than the peak divided by this is not worth reading the mappings for when it is
+/// released.
 const BLOCK_DIVISOR: u64 = 8;
 /// Each byte that the program puts in the heap is taken to make at most this many resident.
 const MAX_OVERHEAD: u64 = 4;
@@ -125,8 +127,9 @@ impl Residency {
             .unwrap_or_default();
         self.peak_heap = self.peak_heap.max(heap);
         if status.peak_resident > last_status.peak_resident {
-            // The kernel saw a new peak in between. All of it was the heap's but for the rest of
-            // the process, as far as the calls in between can account for it.
+            // The kernel saw a new peak between the two measurements. The heap's part is that peak
+            // less the process's other memory, but no more than the calls in between could have
+            // made resident.
             let rest = status.resident.saturating_sub(heap);
             let rest = rest.max(last_status.resident.saturating_sub(last_heap));
             let most = last_heap

@@ -15,12 +15,14 @@ const SHARE: u32 = 40;
 const SAVINGS: Duration = Duration::from_millis(10);
 /// What a pause costs beyond the collector's work: waking it, and waking the thread again.
 const WAKING: Duration = Duration::from_micros(50);
-/// Each time that pauses overspend by this much, they need another [`LARGE_BYTES`] to be worth it.
+/// For each step of this size by which pauses are over their share of the time, the least size that
+/// is worth a pause rises by [`LARGE_BYTES`].
 const DEBT_STEP: Duration = Duration::from_millis(2);
-/// To guess at this many bytes would spoil a replay, so they are always worth a pause.
+/// This many bytes are always worth a pause, because a wrong guess at their use would spoil a
+/// replay.
 const ALWAYS_PAUSE_BYTES: u64 = 64 << 20;
 
-/// Time that has been spent, and that the passing of time pays off.
+/// Time spent on measuring. It is a debt, which is paid off as time passes.
 #[derive(Default)]
 struct Spending(Duration);
 

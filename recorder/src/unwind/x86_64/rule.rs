@@ -82,7 +82,8 @@ pub(super) enum Base {
     Lost,
 }
 
-/// From the low bits up: the kind, where `rbp` is, and a distance in words. It is never zero.
+/// A rule packed into one number, which is never zero. From the low bits up, it holds the kind of
+/// rule, where `rbp` is saved, and a distance in words.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Rule(pub(super) u32);
 

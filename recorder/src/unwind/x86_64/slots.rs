@@ -3,7 +3,7 @@
 use super::module::Module;
 use crate::unwind::message::{self, MAX_WORDS, MODULE_SLOTS};
 
-/// All zero is empty.
+/// One thread's table of modules. All zeros is an empty table.
 pub(super) struct Slots {
     modules: [Module; MODULE_SLOTS],
     /// A bit for each slot whose module was found to be loaded during this walk.

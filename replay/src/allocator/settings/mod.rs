@@ -53,7 +53,7 @@ enum Form {
     Flag,
     Count(i64, i64),
     Bytes(i64, i64),
-    /// Milliseconds, from this many.
+    /// Milliseconds, with this as the least value.
     Millis(i64),
     /// Bytes, which may have a unit, as in `64MiB`.
     Size,
@@ -63,7 +63,7 @@ enum Form {
     Text,
 }
 
-/// As an upper bound, none.
+/// An upper bound that means no limit.
 const ANY: i64 = i64::MAX;
 const COUNT: Form = Form::Count(0, ANY);
 const BYTES: Form = Form::Bytes(0, ANY);

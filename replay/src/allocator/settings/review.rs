@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::spelling::{Entry, is_punctuation, join, nearest};
 use super::{Family, Identity, List, Setting, Variable, value};
 
-/// A name that is this like a known one is a slip, and not a setting newer than our table.
+/// An unknown name that is at least this similar to a known one is taken for a typo, and not for a
+/// setting newer than our table.
 const SLIP: f64 = 0.8;
 
 /// What a library's variables come to.

@@ -209,7 +209,7 @@ pub(super) fn nearest(
     name: &str,
     settings: impl Iterator<Item = &'static Setting>,
 ) -> Option<(&'static Setting, f64)> {
-    // A close call goes to a setting that people commonly change.
+    // If two settings are about as similar, prefer one that people commonly change.
     let rank = |(setting, likeness): &(&Setting, f64)| {
         likeness + if setting.useful.is_empty() { 0.0 } else { 0.05 }
     };

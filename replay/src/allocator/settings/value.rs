@@ -96,7 +96,7 @@ fn integer(
     };
     let is_in_range = |number: &i128| (least.into()..=top).contains(number);
     let (number, rest) = leading_number(text, matches!(family, Family::Glibc | Family::Jemalloc));
-    // A word is a fair way to set a switch that has a third position, but no way to give a delay.
+    // Words such as `on` suit a switch that also has a third value, but they do not suit a delay.
     let word = mimalloc_word(text)
         .filter(|_| family == Family::Mimalloc)
         .map(i128::from);

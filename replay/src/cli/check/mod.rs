@@ -120,7 +120,8 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
         } else {
             let write = |file: &mut dyn std::io::Write| writeln!(file, "{}", form(&account));
             match output::write_file(path, |file| write(file).map_err(Error::io(path.display()))) {
-                // The status must tell of the check, though nobody reads the rest.
+                // Whoever read the output has stopped, but the exit status must still give the
+                // check's result.
                 Err(error) if error.is_closed_pipe() => {}
                 written => written?,
             }

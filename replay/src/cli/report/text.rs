@@ -92,7 +92,7 @@ fn peak_site_table(analysis: &Analysis) -> String {
     table.render_unless_empty()
 }
 
-/// The sites that pin the pages of one row.
+/// The call sites that pin pages under the report's foremost allocator.
 fn pinning_site_table(analysis: &Analysis) -> Option<String> {
     let (row, seen) = (analysis.foremost()).filter(|(_, seen)| seen.pinning.bytes > 0)?;
     let mut table = Table::new(&[">pinned", ">share", ">survivors", "from"]);
@@ -112,7 +112,7 @@ fn pinning_site_table(analysis: &Analysis) -> Option<String> {
     ))
 }
 
-/// The worst such site of each row.
+/// For each allocator, its pinned bytes and the call site that pins the most.
 fn pinning_table(analysis: &Analysis) -> Option<String> {
     analysis.observed().nth(1)?;
     let mut table = Table::new(&["", ">pinned", ">at event", ">average", "most by"]);

@@ -7,7 +7,8 @@ use crate::cli::{figures, measuring};
 use crate::compare::Figure;
 use crate::tune::{Advice, Judgement, Live, Saving, Tradeoff, Tuning};
 
-/// The first trace's object, with what holds for all. Where there are several, each one's own too.
+/// The first trace's results, with the keys that hold for all traces. With several traces, it also
+/// lists each one's results.
 pub(super) fn describe(tuning: &Tuning, live: Option<&Live>) -> Result<Value, Error> {
     let traces = tuning.tradeoffs.iter().map(|it| of_trace(tuning, it));
     let traces = traces.collect::<Result<Vec<_>, Error>>()?;

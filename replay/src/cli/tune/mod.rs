@@ -176,7 +176,8 @@ fn search(args: &Args) -> Result<(Tuning, Option<Live>), Error> {
     Ok((tuning, live))
 }
 
-/// As the report ranks them: by the recorded addresses or, if those are of no use, by glibc's.
+/// The call sites that pin the most pages, ranked as in `replay report`: by the recorded addresses
+/// or, if those are of no use, by a replay on glibc.
 fn pinning_sites(source: &Source, limits: Limits) -> Result<Vec<Vec<Frame>>, Error> {
     let analyse = |workers: &[Worker]| Analysis::new(Survey::take(source)?, workers, None, &|_| ());
     let mut report = analyse(&[])?;

@@ -261,7 +261,8 @@ fn live_runs(live: &Live) -> String {
     )
 }
 
-/// Points to the cheapest choice that is too slow, of those that would save a tenth more.
+/// Mentions the fastest choice that breaks `--max-slowdown` but needs at least a tenth less memory
+/// than the best one.
 fn past_the_bound(tuning: &Tuning) -> Option<String> {
     let first = &tuning.tradeoffs[0];
     let bytes = |choice: &Choice| match tuning.goal {

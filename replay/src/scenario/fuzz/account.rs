@@ -22,7 +22,7 @@ const EVENTS_SHOWN: usize = 30;
 #[derive(Debug, Serialize)]
 pub(crate) struct Coverage {
     pub(super) traces: u64,
-    /// Those in which the allocator ran out of memory, which it may.
+    /// The traces in which the allocator ran out of memory, which is no fault.
     pub(super) traces_cut_short: u64,
     calls: u64,
     workloads: Vec<Tally>,
@@ -69,7 +69,8 @@ impl Coverage {
         }
     }
 
-    /// Counts a trace, of which these calls were made. With its repeats it had so many `steps`.
+    /// Counts a trace whose calls in `done` were made. `steps` is how many steps it played, with
+    /// repeats.
     pub(super) fn add(&mut self, workload: &Workload, done: &[Call], steps: u64) {
         self.traces += 1;
         self.calls += steps.max(done.len() as u64);

@@ -23,11 +23,13 @@ pub(crate) const DEFAULT_TIME: Duration = Duration::from_secs(30);
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 const MEMORY_BUDGET: u64 = 1 << 30;
 pub(crate) const DEFAULT_FAILURES: usize = 5;
-/// Shrinking a failure takes a share of the time that is left, but at least and at most this.
+/// The least and the most time for shrinking one failure. Within these it gets a share of the time
+/// that is left.
 const SHRINKING: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(20)];
-/// A workload that runs out of memory takes half as much the next time, up to so many times.
+/// A workload that runs out of memory takes half as much the next time. It is halved at most this
+/// many times.
 const MOST_THRIFT: u32 = 6;
-/// A heap that grows has room for so many bytes, even if it uses none of them twice.
+/// A heap that grows must be able to grant this many bytes in all, even if it reuses none.
 const LITTLE: u64 = 8 << 20;
 
 #[derive(Clone, Copy)]
@@ -103,7 +105,8 @@ pub(crate) fn fuzz(
         let monitor = Shrinking(Instant::now() + share, observer);
         let is_in_turn = !shrink::has_race(&found.calls);
         let shrunk = shrink::shrink_calls(subject, found.calls, found.finding, &monitor)?;
-        // Without a race, a hang that never comes again was a stall of the machine's.
+        // If threads took turns and a hang never came again, the machine stalled and the allocator
+        // did not.
         let is_hang = (shrunk.finding.as_ref()).is_some_and(|it| it.fault == Fault::Hang);
         if !(is_hang && is_in_turn && !shrunk.has_recurred) {
             failures.push(Failure::new(found.workload, shrunk)?);
@@ -145,7 +148,7 @@ impl Run<'_, '_> {
                 }
                 let Some(found) = found? else { continue };
                 standing.has_failed = true;
-                // Each further hang would take as long again.
+                // Note a hang, because each further one would cost a whole timeout again.
                 let is_hang = found.finding.fault == Fault::Hang;
                 if !(self.found.iter()).any(|earlier| earlier.finding.is_like(&found.finding)) {
                     self.found.push(found);

@@ -259,7 +259,7 @@ impl<'a> Builder<'a> {
         self.free_via(block, via);
     }
 
-    /// Takes blocks off the books that have gone with their pool.
+    /// Stops counting blocks that were released along with their pool.
     pub(super) fn forget(&mut self, blocks: impl IntoIterator<Item = Held>) {
         self.live -= blocks.into_iter().map(|block| block.cost).sum::<u64>();
     }

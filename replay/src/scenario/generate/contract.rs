@@ -146,7 +146,8 @@ pub(super) fn refusals(b: &mut Builder<'_>) {
         u64::MAX,
     ] {
         attempt(b, PosixMemalign, 96, align, 0);
-        // C17 gives `aligned_alloc` a way out. Nothing says what `memalign` does with these.
+        // C17 lets `aligned_alloc` fail on these alignments. No standard says what `memalign` does
+        // with them.
         attempt(
             b,
             AlignedAlloc,

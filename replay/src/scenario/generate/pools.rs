@@ -61,7 +61,8 @@ pub(super) fn operations(b: &mut Builder<'_>) {
                     size,
                     align: 1,
                 });
-                // Some classes keep what they have had, and so the others could get nothing.
+                // Some classes never give memory back to the arena, which would leave none for the
+                // other pools.
                 destroy_pool(b, pools.swap_remove(index));
                 pools.push(create_pool(b, arena));
             }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::builder::{Builder, Held};
 use crate::steps::Probe;
 
-/// Makes so many random calls, with about half of `most_blocks` live.
+/// Makes `calls` random calls, with about half of `most_blocks` live.
 pub(super) fn churn(
     b: &mut Builder<'_>,
     blocks: &mut Vec<Held>,
@@ -73,12 +73,12 @@ pub(super) fn runs(b: &mut Builder<'_>) {
     b.use_usable_sizes();
     let boundaries = b.traits.boundaries.iter().copied();
     let sizes: Vec<u64> = boundaries.filter(|&size| size <= 256 << 10).collect();
-    // Each boundary has its run within eight turns.
+    // Each turn takes every eighth boundary, so eight turns cover them all.
     let sizes = sizes.into_iter().skip(b.turn as usize % 8).step_by(8);
     let mut runs: Vec<_> = sizes
         .map(|size| (size, ((160 << 10) / size).clamp(24, 5000)))
         .collect();
-    // Now and then there are more than sixteen bits can count, or more than a large chunk holds.
+    // Some turns add a run of more blocks than 16 bits can count, or than a large chunk holds.
     match b.turn % 4 {
         1 => runs.push((b.size(1..=64), 70_000)),
         3 => runs.push((b.size(2000..=20_000), 5000)),

@@ -38,7 +38,7 @@ fn sweep(b: &mut Builder<'_>, sizes: impl IntoIterator<Item = u64>, copies: impl
 
 pub(super) fn every_size(b: &mut Builder<'_>) {
     b.use_usable_sizes();
-    // A heap that takes nothing back has room for few of them at a time.
+    // A heap that never reuses freed memory has room for only a slice of the sizes in one trace.
     let slices = if b.traits.takes_back { 1 } else { 128 };
     let (slice, pass) = (b.turn % slices, b.turn / slices);
     let most = SWEPT_SIZES.min(b.traits.largest);
@@ -56,7 +56,8 @@ pub(super) fn every_size(b: &mut Builder<'_>) {
 }
 
 pub(super) fn small_boundaries(b: &mut Builder<'_>) {
-    // An allocator's own answer may hide that it gives a block too little, so also do without it.
+    // An allocator's own usable size may hide that a block is too small, so every other turn does
+    // not ask for it.
     if b.turn.is_multiple_of(2) {
         b.use_usable_sizes();
     }

@@ -20,7 +20,7 @@ struct Team {
     /// How many calls pass before a block that was passed on arrives.
     delay: usize,
     sizes: RangeInclusive<u64>,
-    /// A thread forks once in so many bursts, or never if this is 0.
+    /// A thread forks about once in this many bursts, or never if this is 0.
     fork_odds: u32,
 }
 

@@ -31,7 +31,8 @@ pub(in crate::scenario) struct Traits {
     pub(in crate::scenario) must_merge: bool,
     /// The sizes after which its usable sizes step up, and the round ones where most allocators' do.
     pub(in crate::scenario) boundaries: Vec<u64>,
-    /// False if it failed as it was asked, so that some of this is a guess.
+    /// False if the allocator failed while it was being surveyed. Some of these fields are then
+    /// guesses.
     pub(in crate::scenario) is_known: bool,
 }
 
@@ -43,7 +44,8 @@ fn tape(events: impl IntoIterator<Item = Event>) -> Result<Tape, Error> {
 impl Traits {
     pub(in crate::scenario) fn of(subject: &Subject<'_>) -> Result<Traits, Error> {
         let (question, mut is_known) = (tape([Event::Largest { size: 0 }])?, true);
-        // A fault is left for a trace to find, as only that can be handed over.
+        // A fault during the survey is not reported. A generated trace must find it again, as only
+        // a trace can be written as a test.
         let mut ask = |survey: Survey| {
             if !is_known {
                 return Ok::<_, Error>(Reply::default());

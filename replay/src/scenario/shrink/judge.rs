@@ -13,14 +13,16 @@ use crate::scenario::source_of;
 use crate::steps::{Probe, Tape, TraceError, Translation};
 use crate::verify::{self, Checks, Subject, Trial};
 
-/// The call that hung before is taken to hang again after this long, and any other after that long.
+/// Two short timeouts for shrinking a hang. The first is for the call that hung before, and the
+/// second for any other call.
 const BRIEF_WAIT: Duration = Duration::from_millis(50);
 const LONGER_WAIT: Duration = Duration::from_secs(1);
 
-/// A failure that comes by chance is kept only if it shows this often in so many trials.
+/// A smaller trace that fails only by chance is kept if it fails this many times in `MOST_TRIES`.
 const SHOWS_NEEDED: u32 = 2;
 const MOST_TRIES: u32 = 5;
-/// The result is run this often to see whether it always fails, and if not up to this often.
+/// How many times the final trace is run: the first number while it fails every time, and otherwise
+/// the second.
 const COUNTED_RUNS: [u32; 2] = [4, 20];
 const COUNTING_TIME: Duration = Duration::from_secs(1);
 
@@ -124,8 +126,8 @@ impl Judge<'_, '_> {
         Ok(Translation::new(&source_of(records, self.subject.limits.memory)?)?.tape)
     }
 
-    /// The last word on the result: an outcome that meets the goal, if any does, and how often one
-    /// did. Only a search that `finished` has time to wait out a hang.
+    /// Runs the final trace a few times. Returns an outcome that meets the goal, if any does, and
+    /// how often one did. Only a search that `finished` has time to wait out a hang.
     pub(super) fn confirm(
         &self,
         records: Vec<Record>,
@@ -161,7 +163,8 @@ impl Judge<'_, '_> {
         }
     }
 
-    /// If they do, the calls that play no part are taken out: orphans, and all after the failure.
+    /// Whether these calls still fail in the same way. If so, it removes those that play no part:
+    /// calls on objects that are never made, and all calls after the failure.
     pub(super) fn still_fails(&mut self, calls: &mut Vec<Call>) -> Result<bool, Error> {
         let tape = match self.tape(render(calls)) {
             // Some omissions make a log contradict itself, such as that of a point's destruction.
@@ -174,7 +177,7 @@ impl Judge<'_, '_> {
         let mut shows = 0;
         for tries in 1..=MOST_TRIES {
             shows += u32::from(self.fails_once(&tape, &mut calls.clone())?);
-            // One that has not shown halfway is unlikely to catch up.
+            // A trace that has not failed in half of the tries is unlikely to fail often enough.
             if shows == SHOWS_NEEDED || shows == 0 && 2 * tries > MOST_TRIES {
                 break;
             }

@@ -197,7 +197,8 @@ fn reduce(
             frequency,
         })
     };
-    // Haste can take a busy machine for a hang, or luck for a rule. If it did, start again.
+    // The first, quick search can mistake a busy machine for a hang, or a chance failure for a
+    // steady one. If its result does not fail again, search again patiently.
     match search(false, 0)? {
         hasty if !hasty.has_recurred => search(true, hasty.trials),
         hasty => Ok(hasty),

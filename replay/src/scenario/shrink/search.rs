@@ -111,7 +111,8 @@ impl<'a, 'heap> Search<'a, 'heap> {
             group = group.min(keys.len()).div_ceil(2).max(1);
             for keys in keys.chunks(group) {
                 let doomed = keys[0]..=keys[keys.len() - 1];
-                // The way in which the trace is run goes last, as little else can go with it.
+                // Calls that say how the trace is run are removed only singly, as a group that held
+                // one could seldom be removed.
                 let spared = |call: &&Call| {
                     key(call).is_none_or(|key| !doomed.contains(&key))
                         || group > 1 && call.action.is_mode()

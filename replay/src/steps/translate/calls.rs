@@ -27,7 +27,8 @@ pub(super) struct Request {
 }
 
 impl Request {
-    /// Its block, as yet without a slot, in a pool that promises so much alignment.
+    /// The block that this request makes, as yet without a slot. `promised` is the alignment that
+    /// the pool gives by default.
     #[inline(always)]
     pub(super) fn block(self, pool: PoolId, promised: u64) -> Block {
         let align_log2 = if self.align != 0 {

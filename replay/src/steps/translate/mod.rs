@@ -165,7 +165,8 @@ unsafe impl Batches for Steps {
 struct Feed {
     source: Source,
     translator: Translator,
-    /// Until the chosen process is forked: its lineage still to come, eldest last, and that heap.
+    /// Until the chosen process is forked: its ancestors that are still to come, eldest last, and
+    /// the heap that it will inherit.
     inheritance: Option<(Vec<u32>, LiveState)>,
     /// Describes the process of a trace that had no first pass.
     census: Census,

@@ -9,7 +9,8 @@ use super::census::Census;
 use super::{Recording, Steps, Summary, TraceError, is_counted, tree};
 use crate::Error;
 
-/// Finding the peaks of live bytes is given up once forks have copied so many slots for each event.
+/// The pass that finds each process's peak of live bytes gives up once forks have copied this many
+/// slots for each event of the trace.
 const COPIED_SLOTS_PER_EVENT: u64 = 64;
 
 /// One process image.
@@ -28,9 +29,9 @@ pub(crate) struct Process {
     pub(crate) ending: Option<Ending>,
     /// The time of its last record.
     pub(crate) end_micros: u64,
-    /// The most that it had, with all that it inherited. See [`TreePeak`].
+    /// Its peak memory, including what it inherited. [`TreePeak`] says which kind of memory.
     pub(crate) peak_bytes: Option<u64>,
-    /// Its first event, and its last or else the last at which it was forked.
+    /// The numbers of its first and last events. A later fork from it counts as its last event.
     pub(super) events: [u64; 2],
     pub(super) has_ended: bool,
     /// Whether any process was forked from it.
@@ -236,7 +237,8 @@ impl Source {
         }
     }
 
-    /// Where several processes have no logged peaks, spends a pass on those of their live bytes.
+    /// If there are several processes and the log has no peaks for them, makes an extra pass to
+    /// find each one's peak of live bytes.
     pub(crate) fn with_peaks(mut self) -> Source {
         if self.processes.len() > 1 && self.tree_peak.is_none() && !self.is_tree {
             let events = self.processes.iter().map(|it| it.events[1]).max();

@@ -25,7 +25,8 @@ pub(crate) struct Recording {
     pub(crate) huge_pages: Option<Text>,
     /// Whether the log shows which pages of large blocks were used.
     pub(crate) has_touches: bool,
-    /// Whether it starts with blocks whose earlier neighbours it does not show.
+    /// Whether the trace starts with blocks already live, and does not show the calls that led to
+    /// them.
     pub(crate) lacks_history: bool,
     /// Whether the program had libstdc++ loaded for its own use.
     pub(crate) has_cpp_library: bool,

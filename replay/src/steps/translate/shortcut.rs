@@ -1,4 +1,4 @@
-//! A short way through the commonest records: sound calls on the malloc heap.
+//! A fast path for the commonest records: consistent calls on the malloc heap.
 //!
 //! It settles once for a run of records what [`Translator::translate`] looks up for each, and stops
 //! before any record that needs more thought. A property test holds the two ways equal.
@@ -104,7 +104,7 @@ struct Run<'a> {
     least_sparse: u64,
     /// How many more bytes may be live without coming near any limit.
     headroom: u64,
-    /// With the index of the record that first left so little.
+    /// The least `headroom` so far, and the index of the record that first brought it that low.
     least_headroom: (u64, usize),
 }
 

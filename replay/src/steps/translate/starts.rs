@@ -15,10 +15,12 @@ use super::{Block, Slot};
 const SLOT_BITS: u32 = 30;
 /// Slots must be below this.
 pub(super) const MAX_SLOTS: u32 = (1 << SLOT_BITS) - 1;
-/// With so many, the heap of a typical program fits without wrapping around.
+/// With this many cells for each block, the addresses of a typical heap fit the map without
+/// wrapping around.
 const CELLS_PER_BLOCK: usize = 4;
-/// Over 2²⁴, a little more than a cell for 16 bytes. The odd excess parts blocks that are a power
-/// of two apart, as glibc's arenas are.
+/// Cells for each byte of address, times 2²⁴. That is a little more than one cell for 16 bytes. The
+/// odd excess keeps blocks that are a power of two apart, as in glibc's arenas, from sharing a
+/// cell.
 const STRETCH: u64 = 0x12_78dd;
 /// Up to this many blocks, a map stays in the cache.
 const FEW: usize = 1 << 11;
@@ -26,14 +28,15 @@ const MANY: usize = 1 << 19;
 /// As many records as a reader gives at once.
 const PREFETCHED: usize = 256;
 
-/// One more than the slot of its block, or 0. Above that, how many others have spilled from it.
+/// The low bits hold the slot of the cell's block plus one, or 0 for no block. The high bits count
+/// the blocks that found this cell taken and went to the hash table.
 #[derive(Clone, Copy, PartialEq)]
 struct Cell(u32);
 
 impl Cell {
     const UNUSED: Cell = Cell(0);
     const ONE_SPILL: u32 = 1 << SLOT_BITS;
-    /// A count that gets here stays here, until the map grows.
+    /// The highest count of spills. A count that reaches it is not lowered until the map grows.
     const MANY_SPILLS: u32 = !MAX_SLOTS;
 
     #[inline]
@@ -102,8 +105,9 @@ impl Starts {
         }
     }
 
-    /// How much room saves the growing in between, if a map that has a few blocks will have many.
-    /// It comes to 8 MiB, so it is not for every pool.
+    /// How many more blocks to make room for at once. A map past `FEW` blocks is likely to reach
+    /// `MANY`, and one jump saves the growth in between. It takes 8 MiB, so it is not for every
+    /// pool.
     pub(super) fn likely_growth(&self) -> usize {
         if self.len > FEW {
             MANY.saturating_sub(self.len)

@@ -32,7 +32,7 @@ pub(crate) struct Calls {
     pub(crate) end_live_blocks: u64,
 }
 
-/// What became of the records of the input. The last three add up to the first.
+/// What became of the records of the input. The last three fields add up to the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct EventCounts {
     pub(crate) total: u64,
@@ -210,7 +210,7 @@ impl Summary {
         self.own_discards[reason as usize] += 1;
     }
 
-    /// Notes that so many bytes are live after this event.
+    /// Notes how many bytes are live after this event.
     #[inline]
     pub(super) fn reach(&mut self, live_bytes: u64, untouched_bytes: u64, event: u64) {
         self.calls.peak_live_bytes = self

@@ -27,7 +27,8 @@ pub(super) type Translated = Result<(), Box<Refusal>>;
 pub(super) struct Translator {
     pub(super) at: Moment,
     pub(super) steps: Vec<Step>,
-    /// False while only the summary is wanted. A call site makes it true.
+    /// False while only the summary is wanted. A module, a frame or a stack in the trace makes it
+    /// true.
     pub(super) keeps_steps: bool,
     pub(super) summary: Summary,
     pub(super) blocks: Slots<Block>,
@@ -305,7 +306,7 @@ impl Translator {
         Ok(())
     }
 
-    /// For those who describe the trace.
+    /// Passes an event on as an annotation, for the commands that describe the trace.
     fn pass_on(&mut self, event: &Event) {
         self.emit(Op::Annotation(Box::new(event.clone())));
     }

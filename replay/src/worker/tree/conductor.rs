@@ -28,9 +28,10 @@ const CONDUCTING: &str = "replaying a tree of processes";
 pub(crate) struct Running {
     child: Child,
     bell: usize,
-    /// The pid of the worker from which it descends by forks, or its own. That is its group too.
+    /// The pid of the worker from which it descends by forks, or its own. That is also its process
+    /// group.
     group: u32,
-    /// The member that that worker played.
+    /// The index of the member that the worker `group` played.
     pub(crate) family: usize,
     pub(crate) status: Status,
     /// What its memory budget leaves out, or 0 until it has started.
@@ -250,7 +251,8 @@ impl<'a, J: Job> Conductor<'a, J> {
     }
 }
 
-/// Translation leaves no way to this, but a faulty allocator may write over anything.
+/// The error for a state that translation rules out. It can still arise, as a faulty allocator may
+/// write over anything.
 fn lost() -> Error {
     WorkerError::Reported("a worker and its supervisor have lost step".to_owned()).into()
 }

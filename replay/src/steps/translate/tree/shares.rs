@@ -6,7 +6,7 @@ use heapreplay_format::Event;
 use crate::steps::Recording;
 
 /// The processes are sampled one after another, so at a fork or an exit their sum can count a page
-/// twice. A sum is believed only as far as it holds for this long.
+/// twice. So the least sum over this many microseconds is used.
 const SETTLING_MICROS: u64 = 5000;
 
 #[derive(Default)]
