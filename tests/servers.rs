@@ -171,6 +171,10 @@ fn what_differs_from_the_live_run_is_said_beside_the_verdict() {
             "machine huge_pages=sometimes\n",
             "huge pages set to `sometimes`",
         ),
+        (
+            "allocator name=mimalloc\ntouch-tracking min_size=131072\nalloc address=0x10 size=9000000 zeroed\n",
+            "writes all of a large calloc",
+        ),
         ("live address=0x10 size=1\n", "as a rotated log does"),
     ] {
         let said = said(&(recorded(32, "") + more));

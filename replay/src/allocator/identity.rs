@@ -20,6 +20,11 @@ pub(crate) enum Family {
 }
 
 impl Family {
+    /// Whether its `calloc` writes zeros even to pages that are fresh from the system.
+    pub(crate) fn writes_fresh_calloc(self) -> bool {
+        matches!(self, Family::Mimalloc | Family::Tcmalloc)
+    }
+
     pub(crate) const ALL: [Family; 4] = [
         Family::Glibc,
         Family::Jemalloc,

@@ -131,6 +131,19 @@ impl Setup {
         self.identity
     }
 
+    /// Whether its library obeys a program's own symbol `malloc_conf`.
+    pub(crate) fn reads_malloc_conf(&self) -> bool {
+        self.identity
+            .is_some_and(|it| it.family == Family::Jemalloc)
+    }
+
+    /// Whether any threads of its own are known to wait in a way that follows the logged time, even
+    /// if a run gave them nothing to wait for.
+    pub(crate) fn follows_logged_time(&self) -> bool {
+        self.identity
+            .is_some_and(|it| it.family == Family::Jemalloc)
+    }
+
     /// The variables that give a program this set-up, if it is of a malloc library.
     pub(crate) fn deployment(&self) -> Option<Vec<Variable>> {
         let preload = match Family::named(self.allocator.library()?) {

@@ -11,6 +11,8 @@ const WITHOUT_THREADS: [&str; 3] = ["heaptrack", "mtrace", "valgrind"];
 /// A program may act on `malloc_usable_size` if it calls that this many times, or for more than one
 /// block in this many.
 const NOTABLE_USABLE_SIZE_CALLS: u64 = 100;
+/// A zeroed block matters if it is over this part of the peak.
+const NOTABLE_CALLOC_PARTS: u64 = 20;
 /// A process with less than this part of its tree's peak does not stand for the tree.
 const LEAST_SHARE_OF_TREE: f64 = 0.9;
 
@@ -111,6 +113,17 @@ impl Doubts {
                  With a huge page, one write makes 2 MiB resident."
             ));
         }
+        let recorded = recording.allocator.as_ref().map(|it| it.name.to_string());
+        if let Some(name) =
+            recorded.filter(|it| Family::named(it).is_some_and(Family::writes_fresh_calloc))
+            && recording.largest_sparse_calloc > summary.peak_used_bytes / NOTABLE_CALLOC_PARTS
+        {
+            self.warnings.push(format!(
+                "The program ran on {name}, which writes all of a large calloc itself, so the log shows \
+                 one of {} as wholly used. Record on glibc to see how much of it the program uses.",
+                Bytes(recording.largest_sparse_calloc)
+            ));
+        }
         if recording.lacks_history && !summary.rebuilds_inherited_heap() {
             self.warnings.push(
                 "The log starts with a heap that was there already, as a rotated log does. The history \
@@ -133,13 +146,8 @@ impl Doubts {
             .settings
             .iter()
             .find(|(name, _)| name == "malloc_conf");
-        let family = measured
-            .worker
-            .setup
-            .identity()
-            .map(|identity| identity.family);
         if let Some((_, options)) =
-            symbol.filter(|_| family == Some(Family::Jemalloc) && !measured.is_as_recorded)
+            symbol.filter(|_| measured.worker.setup.reads_malloc_conf() && !measured.is_as_recorded)
         {
             self.warnings.push(format!(
                 "The program sets `{options}` for jemalloc itself, and {name} ran without that unless \

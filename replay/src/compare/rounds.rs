@@ -236,6 +236,8 @@ impl<'a> Rounds<'a> {
             };
             let measured = &mut self.measured[index];
             measured.outcome = outcome;
+            measured.outcome.has_threads_in_real_time &=
+                !measured.worker.setup.follows_logged_time();
             if measured.is_whole() {
                 measured.runs.push((purpose, reading));
             }

@@ -60,6 +60,10 @@ impl Translator {
         let pool = self.pool_id(pool)?;
         let block = self.make_block(pool, request)?;
         self.summary.calls.allocs += 1;
+        if zeroed && block.sparse {
+            let largest = &mut self.summary.recording.largest_sparse_calloc;
+            *largest = block.size.max(*largest);
+        }
         self.emit(Op::Alloc { block, zeroed });
         Ok(())
     }

@@ -30,6 +30,8 @@ pub(crate) struct Recording {
     pub(crate) lacks_history: bool,
     /// Whether the program had libstdc++ loaded for its own use.
     pub(crate) has_cpp_library: bool,
+    /// The size of the largest zeroed block whose use the log shows page by page.
+    pub(crate) largest_sparse_calloc: u64,
     pub(crate) cpu_micros: Option<u64>,
     pub(crate) usable_size_calls: u64,
     /// The most that the heap really had resident.
