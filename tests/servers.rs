@@ -22,6 +22,10 @@ fn the_mean_is_over_the_logs_time_or_else_over_its_events() {
         free(0, 0)
     );
     assert_eq!(memory(&hour, "system"), [64, 16, 0]);
+    assert_eq!(
+        memory(&(hour + "mark text=untimed\n"), "system"),
+        [64, 16, 0]
+    );
     let small = |count| {
         (1..=count)
             .map(|block| alloc(0, block, 8) + &free(0, block))
@@ -66,9 +70,32 @@ fn only_the_touched_pages_of_a_large_block_are_resident_or_count_against_the_bud
             (mebibytes(result, "waste_bytes"), &result["touching"]),
             (0, &json!("as_recorded"))
         );
+        scratch
+            .replay(&["t.txt", "--memory-budget", "64M"])
+            .expect(0);
         let verify = ["t.txt", "-a", "system", "--verify", "--memory-budget"];
         scratch.replay(&[&verify[..], &["64M"]].concat()).expect(0);
         scratch.replay(&[&verify[..], &["4M"]].concat()).expect(2);
+    }
+}
+
+#[test]
+fn touched_bytes_go_with_the_part_of_a_block_or_the_heap_that_goes() {
+    let large = format!("touch-tracking min_size=131072\n{}", alloc(0, 0, 64 * MIB));
+    let touched = format!(
+        "{large}touch address=0x40000000 offset={0} size={0}\n",
+        32 * MIB
+    );
+    let halved = format!(
+        "realloc old=0x40000000 address=0x40000000 size={}\n",
+        32 * MIB
+    );
+    for end in [&halved, "pool-destroy pool=0\n"] {
+        let scratch = scratch_with(&format!("{touched}{end}{}", alloc(0, 1, 100_000)));
+        assert_eq!(
+            results(&scratch, &["null"], &[], 0)[0]["peak_used_bytes"],
+            32 * MIB
+        );
     }
 }
 
@@ -90,7 +117,13 @@ fn mallopt_and_malloc_trim_reach_the_c_library() {
         );
         results[0]["peak_rss_bytes"].as_u64().unwrap()
     };
-    assert!(peak("mallopt parameter=-8 value=1\n") * 2 < peak(""));
+    // The call comes a round after the others would start, as it follows a free from another thread.
+    let late = alloc(20, 20, 8) + &alloc(21, 21, 8) + &free(20, 21);
+    for start in ["", &late] {
+        assert!(
+            peak(&format!("{start}thread=20 mallopt parameter=-8 value=1\n")) * 2 < peak(start)
+        );
+    }
 }
 
 /// A log of glibc in which 32 MiB were live, and the heap had so many resident.

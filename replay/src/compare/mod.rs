@@ -31,7 +31,8 @@ const MOST_RUNS: usize = 41;
 /// While the ranking is undecided, extra runs go on for half as long as the first runs took, or for
 /// this long if that is more.
 const LEAST_PATIENCE: Duration = Duration::from_secs(1);
-/// Memory varies from run to run only on threads, and then this many runs are made for it.
+/// Memory varies from run to run only on threads, and then this many runs are made for it. Allocators
+/// that come out close get [`FEWEST_RUNS`].
 pub(crate) const THREADED_MEMORY_RUNS: usize = 3;
 
 /// How many timed runs to make.
@@ -55,8 +56,16 @@ fn measure(
         Timing::None => {
             let varies = |it: &Measured| it.is_on_threads && !it.is_paced;
             let varies: Vec<bool> = rounds.measured.iter().map(varies).collect();
-            for round in 0..THREADED_MEMORY_RUNS {
-                rounds.run(Purpose::Memory, |index| round == 0 || varies[index], begin)?;
+            for round in 0..FEWEST_RUNS {
+                let close = (round >= THREADED_MEMORY_RUNS)
+                    .then(|| Verdict::new(&rounds.measured).close_in_memory());
+                let is_wanted =
+                    |index| varies[index] && close.as_ref().is_none_or(|it| it.contains(&index));
+                rounds.run(
+                    Purpose::Memory,
+                    |index| round == 0 || is_wanted(index),
+                    begin,
+                )?;
             }
         }
         Timing::Runs(count) => {

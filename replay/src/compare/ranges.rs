@@ -70,15 +70,12 @@ impl<'a> RangeVerdict<'a> {
 
     /// The malloc library that alone has the lowest range of the mean.
     pub(crate) fn choice(&self) -> Option<&'a Measured> {
-        let leaders = self
-            .leaders(Figure::Mean)
-            .into_iter()
-            .map(|index| &self.first()[index]);
-        match leaders
-            .filter(|it| it.worker.allocator.is_malloc())
-            .collect::<Vec<_>>()[..]
-        {
-            [only] => Some(only),
+        let libraries = RangeVerdict {
+            recordings: self.recordings,
+            verdicts: self.verdicts.iter().map(Verdict::of_libraries).collect(),
+        };
+        match libraries.leaders(Figure::Mean)[..] {
+            [only] => Some(&self.first()[only]),
             _ => None,
         }
     }

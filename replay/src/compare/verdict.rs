@@ -63,6 +63,23 @@ impl<'a> Verdict<'a> {
         open
     }
 
+    /// The candidates that a few more runs might put first by peak or mean, with those that are.
+    pub(super) fn close_in_memory(&self) -> Vec<usize> {
+        /// Runs on threads seldom differ by more than this.
+        const CLOSE: f64 = 1.25;
+        let libraries = self.of_libraries();
+        let rankings = [&self.peak, &self.mean, &libraries.peak, &libraries.mean];
+        let close = rankings.map(|ranking| {
+            let close = ranking.0.iter().filter(|placed| placed.ratio < CLOSE);
+            Vec::from_iter(close.map(|placed| placed.index))
+        });
+        close
+            .into_iter()
+            .filter(|close| close.len() > 1)
+            .flatten()
+            .collect()
+    }
+
     pub(crate) fn names(&self, ranking: &Ranking) -> Vec<String> {
         ranking
             .leaders()

@@ -58,6 +58,16 @@ impl OwnPools {
         }
     }
 
+    /// An arena counts a whole block as committed, though its untouched pages cost nothing. So the
+    /// budget is lifted from the malloc heap's. Translation and the supervisor still hold to it.
+    #[cold]
+    pub(super) fn allow_untouched_memory(&self) {
+        if let Some(arena) = &self.default_arena {
+            // Only a limit below what is in use can be refused.
+            let _ = arena.set_commit_limit(usize::MAX);
+        }
+    }
+
     pub(super) fn held(&self) -> u64 {
         self.meter.held()
     }

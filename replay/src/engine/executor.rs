@@ -199,12 +199,22 @@ impl<'heap> Engine<'heap> {
     }
 
     #[inline]
+    fn make_room_for(&self, block: &Block) {
+        if block.sparse
+            && let Some(own) = &self.own
+        {
+            own.allow_untouched_memory();
+        }
+    }
+
+    #[inline]
     pub(crate) fn heap_mut(&mut self, pool: PoolId) -> &mut (dyn Heap + 'heap) {
         &mut *self.heaps[(pool & self.heap_mask) as usize]
     }
 
     #[inline]
     pub(super) fn alloc(&mut self, at: Moment, block: &Block, zeroed: bool) -> Performed {
+        self.make_room_for(block);
         let (heap, layout) = (self.heap_mut(block.pool), block.layout());
         let result = if zeroed {
             heap.alloc_zeroed(layout)
@@ -226,6 +236,7 @@ impl<'heap> Engine<'heap> {
 
     #[inline]
     fn realloc(&mut self, at: Moment, old: &Block, block: &Block) -> Performed {
+        self.make_room_for(block);
         let skips_copy = self.is_unwritten && old.size >= LEAST_UNCOPIED_BYTES;
         let (pointer, heap) = (self.pointer(block.slot), self.heap_mut(block.pool));
         // SAFETY: as in `free`.

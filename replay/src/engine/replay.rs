@@ -190,7 +190,7 @@ impl<'heap> Replay<'heap> {
         let can_go_on = self.window.as_ref().is_some_and(|window| !window.is_full())
             && !is_later
             && step.at.event < watcher.next_rest()
-            && !matches!(step.op, Op::ThreadEnd);
+            && !matches!(step.op, Op::ThreadEnd | Op::Control(_));
         if !can_go_on {
             self.rest(step.at.event, watcher)?;
         }
@@ -216,7 +216,7 @@ impl<'heap> Replay<'heap> {
         let ends_run = |step: &Step| {
             step.at.micros >= next_tick
                 || step.at.event >= next_rest
-                || has_crew && matches!(step.op, Op::ThreadStart | Op::ThreadEnd)
+                || has_crew && matches!(step.op, Op::ThreadStart | Op::ThreadEnd | Op::Control(_))
                 || in_turn && step.at.thread != steps[0].at.thread
         };
         1 + steps[1..].iter().take_while(|step| !ends_run(step)).count()

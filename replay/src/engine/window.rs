@@ -110,7 +110,7 @@ impl<'heap> Window<'heap> {
         let Some(mut op) = as_call(&step.op) else {
             return;
         };
-        self.traffic += traffic(&op);
+        self.traffic = self.traffic.saturating_add(traffic(&op));
         let (index, ends_block) = (self.steps.len(), op.died().is_some());
         let (is_touch, mut round, mut home) = (matches!(op, Op::Touch { .. }), 0, None);
         if let Some(block) = block_of(&mut op) {
@@ -248,6 +248,8 @@ fn traffic(call: &Op) -> u64 {
         Op::Alloc { block, .. } | Op::Free(block) => block.size,
         Op::Realloc { old, block } => old.size.abs_diff(block.size),
         Op::Touch { size, .. } => *size,
+        // It acts on the calls of every thread, so it has a window to itself.
+        Op::Control(_) => u64::MAX,
         _ => 0,
     }
 }

@@ -48,7 +48,8 @@ impl Census {
         self.events += 1;
         let index = self.index_of(record.process);
         self.processes[index].events[1] = self.events;
-        self.processes[index].end_micros = record.micros;
+        let end = &mut self.processes[index].end_micros;
+        *end = record.micros.max(*end);
         match &record.event {
             Event::Alloc { address, .. } | Event::Reserve { address, .. } => {
                 self.processes[index].allocs += u64::from(!address.is_null());

@@ -226,8 +226,12 @@ impl Translator {
         }
         self.summary.leftovers.blocks_destroyed_with_pool += slots.len() as u64;
         for slot in slots {
+            let block = self.blocks[slot];
             self.blocks.vacate(slot);
-            self.emit(Op::Release(self.blocks[slot]));
+            if block.sparse {
+                self.touches.leave(&block, false);
+            }
+            self.emit(Op::Release(block));
         }
         self.pools.remove(address);
         self.malloc_heap = self.malloc_heap.filter(|&heap| heap != pool);

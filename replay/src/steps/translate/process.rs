@@ -27,7 +27,7 @@ pub(crate) struct Process {
     pub(crate) command: Text,
     pub(crate) allocs: u64,
     pub(crate) ending: Option<Ending>,
-    /// The time of its last record.
+    /// The latest time among its records.
     pub(crate) end_micros: u64,
     /// Its peak memory, including what it inherited. [`TreePeak`] says which kind of memory.
     pub(crate) peak_bytes: Option<u64>,

@@ -118,6 +118,11 @@ impl Recording {
         (!self.resident.is_empty()).then_some(mean as u64)
     }
 
+    /// Leaves the time before the process's first step out of the mean, as a replay does.
+    pub(super) fn start_mean_at(&mut self, micros: u64) {
+        (self.byte_micros, self.latest.0) = (0, micros.max(self.latest.0));
+    }
+
     fn byte_micros_at(&self, micros: u64) -> u128 {
         let (since, bytes) = self.latest;
         let more = u128::from(micros.saturating_sub(since)) * u128::from(bytes);

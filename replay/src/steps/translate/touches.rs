@@ -11,10 +11,17 @@ use super::{Block, Op, Slot};
 pub(super) struct Touches {
     /// New blocks of the malloc heap are sparse from this size up.
     pub(super) least_size: u64,
-    /// The bytes touched so far of each live sparse block.
-    touched: HashMap<Slot, u64>,
+    /// For each live sparse block.
+    touched: HashMap<Slot, Touched>,
     /// The rest of the bytes of those blocks.
     pub(super) untouched_bytes: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Touched {
+    bytes: u64,
+    /// The offset past the last of them.
+    end: u64,
 }
 
 impl Touches {
@@ -30,8 +37,10 @@ impl Touches {
     #[cold]
     pub(super) fn enter(&mut self, block: &Block) {
         let touched = self.touched.entry(block.slot).or_default();
-        *touched = block.size.min(*touched);
-        self.untouched_bytes += block.size - *touched;
+        // All that a shrinking block loses is taken as touched, so that the count is never too high.
+        let lost = touched.end.saturating_sub(block.size);
+        (touched.bytes, touched.end) = (touched.bytes.saturating_sub(lost), touched.end - lost);
+        self.untouched_bytes += block.size - touched.bytes;
     }
 
     /// Takes out a sparse block. If it `stays`, [`Touches::enter`] follows with its new size.
@@ -41,7 +50,7 @@ impl Touches {
             true => self.touched.get(&block.slot).copied(),
             false => self.touched.remove(&block.slot),
         };
-        self.untouched_bytes -= block.size - touched.unwrap_or(block.size);
+        self.untouched_bytes -= block.size - touched.map_or(block.size, |it| it.bytes);
     }
 }
 
@@ -54,8 +63,9 @@ impl Translator {
         };
         let size = size.min(block.size - offset);
         let touched = self.touches.touched.entry(block.slot).or_default();
-        let fresh = size.min(block.size - *touched);
-        *touched += fresh;
+        touched.end = touched.end.max(offset + size);
+        let fresh = size.min(touched.end - touched.bytes);
+        touched.bytes += fresh;
         self.touches.untouched_bytes -= fresh;
         self.reach(&block)?;
         self.emit(Op::Touch {
