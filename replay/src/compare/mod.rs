@@ -30,7 +30,7 @@ pub(crate) const FEWEST_RUNS: usize = 5;
 const MOST_RUNS: usize = 41;
 /// While the ranking is undecided, extra runs go on for half as long as the first runs took, or for
 /// this long if that is more.
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+const LEAST_EXTRA_TIME: Duration = Duration::from_secs(1);
 /// Memory varies from run to run only on threads, and then this many runs are made for it. Allocators
 /// that come out close get [`FEWEST_RUNS`].
 pub(crate) const THREADED_MEMORY_RUNS: usize = 3;
@@ -83,7 +83,7 @@ fn measure(
                     begin,
                 )?;
             }
-            let deadline = Instant::now() + LEAST_PATIENCE.max(start.elapsed() / 2);
+            let deadline = Instant::now() + LEAST_EXTRA_TIME.max(start.elapsed() / 2);
             time_until_decided(&mut rounds, deadline, begin)?;
         }
     }

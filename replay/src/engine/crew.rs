@@ -29,17 +29,17 @@ const STARTING: &str = "starting a thread (--serial needs none)";
 type Work<'a> = dyn Fn(Seat, Range<usize>) + 'a;
 type Body = Box<dyn Fn() + Sync>;
 
-enum Order {
+enum ThreadOrder {
     Do(*const Work<'static>, Range<usize>),
     End { event: u64 },
 }
 
 // SAFETY: the promise made to `Crew::run`.
-unsafe impl Send for Order {}
+unsafe impl Send for ThreadOrder {}
 
 #[derive(Default)]
 struct Mailbox {
-    order: Mutex<Option<Order>>,
+    order: Mutex<Option<ThreadOrder>>,
     arrived: Condvar,
     /// The system's id for the thread in this seat.
     id: AtomicI32,
@@ -80,7 +80,7 @@ impl Crew {
             Ok((stack, &*Box::leak(Box::new(body))))
         };
         progress.expect_threads(count);
-        progress.enlist(MAIN);
+        progress.register_thread(MAIN);
         Ok(Crew {
             shared,
             main_thread: shape.first_allocating_thread,
@@ -129,7 +129,7 @@ impl Crew {
     /// The next thread to start may inherit this one's caches and arena, so we wait for its end.
     pub(super) fn end(&mut self, at: Moment) {
         if let Some(seat) = self.seats.remove(&at.thread) {
-            self.shared.send(seat, Order::End { event: at.event });
+            self.shared.send(seat, ThreadOrder::End { event: at.event });
             self.threads[usize::from(seat)].0.join();
             self.shared.progress.cursor(seat).set(0);
             self.vacant.push(seat);
@@ -162,7 +162,7 @@ impl Crew {
                 own = Some(range);
             } else {
                 locked(self.shared.busy.lock()).0 += 1;
-                self.shared.send(seat, Order::Do(lent, range));
+                self.shared.send(seat, ThreadOrder::Do(lent, range));
             }
         }
         let own = panic::catch_unwind(AssertUnwindSafe(|| own.map(|range| work(MAIN, range))));
@@ -177,7 +177,7 @@ impl Crew {
 }
 
 impl Shared {
-    fn send(&self, seat: Seat, order: Order) {
+    fn send(&self, seat: Seat, order: ThreadOrder) {
         let mailbox = &self.mailboxes[usize::from(seat)];
         *locked(mailbox.order.lock()) = Some(order);
         mailbox.arrived.notify_one();
@@ -185,7 +185,7 @@ impl Shared {
 
     /// The life of every thread but the main one.
     fn serve(&self, seat: Seat) {
-        self.progress.enlist(seat);
+        self.progress.register_thread(seat);
         let mailbox = &self.mailboxes[usize::from(seat)];
         mailbox
             .id
@@ -194,12 +194,12 @@ impl Shared {
             let waiting = locked(mailbox.order.lock());
             let order = locked(mailbox.arrived.wait_while(waiting, |order| order.is_none())).take();
             let done = match order {
-                Some(Order::Do(work, range)) => {
+                Some(ThreadOrder::Do(work, range)) => {
                     // SAFETY: the sender waits until it is told that the work is done.
                     panic::catch_unwind(AssertUnwindSafe(|| unsafe { (*work)(seat, range) }))
                 }
                 // A crash in the allocator's destructors for this thread is blamed on this event.
-                Some(Order::End { event }) => return self.progress.cursor(seat).set(event),
+                Some(ThreadOrder::End { event }) => return self.progress.cursor(seat).set(event),
                 None => continue,
             };
             let mut busy = locked(self.busy.lock());

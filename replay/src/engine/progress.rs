@@ -108,7 +108,7 @@ impl Progress {
     }
 
     /// Notes that the calling thread has this seat.
-    pub(super) fn enlist(&'static self, seat: Seat) {
+    pub(super) fn register_thread(&'static self, seat: Seat) {
         ON_CRASH.set(Some((&self.crashed, usize::from(seat) + 1)));
     }
 

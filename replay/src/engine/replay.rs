@@ -67,7 +67,7 @@ impl<'heap> Replay<'heap> {
     ) -> Result<Replay<'heap>, Error> {
         let mut engine = Engine::new(backend, budget);
         engine.blocks = Pointers::Own(pointers::vacant(shape.slots));
-        let (crew, window) = hire_crew(backend, shape, progress, threads)?;
+        let (crew, window) = start_crew(backend, shape, progress, threads)?;
         Ok(Replay {
             engine,
             progress,
@@ -153,7 +153,7 @@ impl<'heap> Replay<'heap> {
         std::mem::forget(self.crew.take());
         self.window = None;
         self.engine.blocks.widen(shape.slots);
-        (self.crew, self.window) = hire_crew(backend, shape, self.progress, threads)?;
+        (self.crew, self.window) = start_crew(backend, shape, self.progress, threads)?;
         Ok(())
     }
 
@@ -262,7 +262,7 @@ impl<'heap> Replay<'heap> {
 }
 
 /// The threads for some steps, if they need several, and the window if those are to run together.
-fn hire_crew<'heap>(
+fn start_crew<'heap>(
     backend: &Backend<'heap>,
     shape: &Shape,
     progress: &'static Progress,

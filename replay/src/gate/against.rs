@@ -17,7 +17,7 @@ use crate::worker::Worker;
 const FEWEST_RUNS: usize = 8;
 const MOST_RUNS: usize = 128;
 /// No more runs are begun on a trace after this long.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// The chance that an interval misses the true ratio.
 const RISK: f64 = 0.01;
 /// A smaller difference in time can come just from where a build's code and data happen to lie.
@@ -111,7 +111,7 @@ fn judge(
         // and then.
         let is_time_to_look = made >= FEWEST_RUNS && made.is_power_of_two();
         let is_decided = || criteria.iter().all(|it| it.judgement(builds).is_some());
-        if is_time_to_look && (is_decided() || start.elapsed() > PATIENCE) {
+        if is_time_to_look && (is_decided() || start.elapsed() > TIME_LIMIT) {
             break;
         }
     }

@@ -10,7 +10,7 @@ use heapreplay_pools::Heap;
 
 use crate::Error;
 use crate::allocator::Backend;
-use crate::gate::{Account, Check, Checked, Standard, corpus, printable};
+use crate::gate::{Check, Checked, CheckedCorpus, Standard, corpus, printable};
 use crate::scenario::fuzz::{self, Fuzzed, TestForm};
 use crate::scenario::shrink;
 use crate::steps::Source;
@@ -158,7 +158,7 @@ impl<'a> Gate<'a> {
         Report(self.run(path.as_ref(), standard).map(Contents::Checked))
     }
 
-    fn run(&self, path: &Path, standard: Standard<'_>) -> Result<Account, Error> {
+    fn run(&self, path: &Path, standard: Standard<'_>) -> Result<CheckedCorpus, Error> {
         let jobs = parallel::default_jobs();
         let check = Check {
             subject: &self.subject,
@@ -185,7 +185,7 @@ impl<'a> Gate<'a> {
             }
         }
         let allocator = self.subject.name.clone();
-        Ok(Account {
+        Ok(CheckedCorpus {
             allocator,
             against: None,
             setup: None,
@@ -216,7 +216,7 @@ pub struct Report(Result<Contents, Error>);
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "a test has one report")]
 enum Contents {
-    Checked(Account),
+    Checked(CheckedCorpus),
     Fuzzed(Fuzzed),
     Verified(Option<Explained>),
 }

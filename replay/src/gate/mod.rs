@@ -19,7 +19,7 @@ use self::baseline::{Baseline, Figures};
 use self::corpus::Member;
 use self::diff::{Change, Judgement};
 pub use self::interface::{Gate, Report};
-pub(crate) use self::outcome::{Account, Checked, Standing};
+pub(crate) use self::outcome::{Checked, CheckedCorpus, Standing};
 use crate::Error;
 use crate::engine::{Outcome, Threads};
 use crate::steps::{Source, Summary, Translation};

@@ -116,7 +116,7 @@ impl Checked {
 
 /// How every trace came out.
 #[derive(Debug)]
-pub(crate) struct Account {
+pub(crate) struct CheckedCorpus {
     pub(crate) allocator: String,
     /// The other build, if that and not the baselines was the standard.
     pub(crate) against: Option<Setup>,
@@ -127,7 +127,7 @@ pub(crate) struct Account {
     pub(crate) blessing: &'static str,
 }
 
-impl Account {
+impl CheckedCorpus {
     pub(crate) fn count(&self, standing: Standing) -> usize {
         self.traces
             .iter()
@@ -192,7 +192,7 @@ impl Account {
     }
 }
 
-impl fmt::Display for Account {
+impl fmt::Display for CheckedCorpus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for trace in &self.traces {
             writeln!(f, "{:<8}{}", trace.label(), trace.name())?;

@@ -40,7 +40,7 @@ impl Latency {
 }
 
 /// What all threads have noted of their calls.
-pub(super) struct Calls {
+pub(super) struct CallTimes {
     nanos: AtomicU64,
     /// A call is timed alone if its event's hash is below this.
     threshold: u64,
@@ -49,8 +49,8 @@ pub(super) struct Calls {
     clock_cost: Duration,
 }
 
-impl Calls {
-    pub(super) fn new(steps: u64, times_single_calls: bool) -> Calls {
+impl CallTimes {
+    pub(super) fn new(steps: u64, times_single_calls: bool) -> CallTimes {
         let wanted = if times_single_calls {
             steps.min(SAMPLES)
         } else {
@@ -60,7 +60,7 @@ impl Calls {
         let room = (wanted + wanted / 16) as usize;
         let mut latencies = resident_vec(room);
         latencies.resize_with(room, AtomicU32::default);
-        Calls {
+        CallTimes {
             nanos: AtomicU64::new(0),
             threshold: u64::MAX / steps.max(1) * wanted,
             latencies,
@@ -124,7 +124,7 @@ fn is_call(op: &Op) -> bool {
 /// One thread's watcher.
 #[derive(Clone, Copy)]
 pub(super) struct OnThread<'a> {
-    pub(super) totals: &'a Calls,
+    pub(super) totals: &'a CallTimes,
     call_start: Option<Duration>,
     /// The time of the last call that was timed alone.
     pub(super) latest: Duration,

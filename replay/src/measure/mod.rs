@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::calls::Calls;
+use self::calls::CallTimes;
 pub(crate) use self::calls::Latency;
 use self::memory::MemoryMeter;
 pub(crate) use self::memory::{COLUMNS, Memory};
@@ -52,8 +52,8 @@ impl Job for Run {
 
     fn run(self, task: &Task<'_, '_>) -> Result<Outcome<Reading>, Error> {
         let library = Resident::at_entry()?.less(self.bare);
-        let calls = Calls::new(task.tape.shape.steps, self.times_single_calls);
-        let mut meter = Meter {
+        let calls = CallTimes::new(task.tape.shape.steps, self.times_single_calls);
+        let mut meter = RunWatcher {
             calls: calls.watcher(),
             memory: MemoryMeter::new(task, library, self.times_single_calls)?,
             page_faults: 0,
@@ -83,7 +83,7 @@ impl Job for Run {
 }
 
 /// Joins the watcher of calls, of which each thread has a copy, to the one watcher of memory.
-struct Meter<'a> {
+struct RunWatcher<'a> {
     calls: calls::OnThread<'a>,
     memory: MemoryMeter,
     /// During the replay, the process's count of page faults at its start. Afterwards, how many the
@@ -91,7 +91,7 @@ struct Meter<'a> {
     page_faults: u64,
 }
 
-impl Watcher for Meter<'_> {
+impl Watcher for RunWatcher<'_> {
     fn start(&mut self) -> Result<(), Error> {
         self.memory.start()?;
         self.page_faults = clock::page_faults();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::calls::{Calls, Latency, OnThread};
+use super::calls::{CallTimes, Latency, OnThread};
 use super::tree_memory::TreeMemory;
 use super::{COLUMNS, Reading, Run};
 use crate::Error;
@@ -44,7 +44,7 @@ impl Job for RunMember {
 
     fn run(self, task: &Task<'_, '_>) -> Result<Outcome<Share>, Error> {
         let library = Resident::at_entry()?.less(self.run.bare);
-        let calls = Calls::new(self.steps, self.run.times_single_calls);
+        let calls = CallTimes::new(self.steps, self.run.times_single_calls);
         let mut meter = MemberMeter {
             calls: calls.watcher(),
             library,
@@ -140,7 +140,7 @@ pub(super) fn run(
         0
     };
     let parts = paced_parts.max(PARTS);
-    let mut tour = Tour {
+    let mut tour = TreeRun {
         conductor: Conductor::new(worker, tape, tree, &job)?,
         memory: TreeMemory::new(run.bare, !worker.allocator.is_malloc(), parts),
         budget: worker.limits.memory,
@@ -169,7 +169,7 @@ pub(super) fn run(
 }
 
 /// One run, from the tree's first cue to its last.
-struct Tour<'a> {
+struct TreeRun<'a> {
     conductor: Conductor<'a, RunMember>,
     memory: TreeMemory,
     budget: u64,
@@ -182,7 +182,7 @@ struct Tour<'a> {
     total: Outcome<Share>,
 }
 
-impl Tour<'_> {
+impl TreeRun<'_> {
     /// Memory is read for the mean at each of `places`, which are times or else events.
     fn follow(&mut self, cues: &[Cue], places: impl Iterator<Item = u64>) -> Result<(), Stop> {
         let mut places = places.peekable();

@@ -15,7 +15,7 @@ use crate::worker::Running;
 const PRECISION: u64 = 256;
 
 #[derive(Default)]
-struct Family {
+struct ForkGroup {
     members: usize,
     /// What its first worker had that is not the allocator's. All its members share that.
     harness_bytes: u64,
@@ -31,7 +31,7 @@ pub(super) struct TreeMemory {
     /// Whether the allocator keeps data in a worker's own heap, as our pools do.
     counts_own_heap: bool,
     /// The families, by the index of the process that started each.
-    families: BTreeMap<usize, Family>,
+    families: BTreeMap<usize, ForkGroup>,
     family_of: BTreeMap<usize, usize>,
     /// How many equal parts the run has, how many have been read, and the sum of those readings.
     parts: u64,
@@ -128,7 +128,7 @@ impl TreeMemory {
     /// The bytes of all the families, each to within this part of it.
     fn read(&mut self, workers: &Workers, precision: u64) -> Result<u64, Error> {
         let is_stale =
-            |it: &Family| it.has_other_members || it.changed_bytes > it.bytes / precision;
+            |it: &ForkGroup| it.has_other_members || it.changed_bytes > it.bytes / precision;
         let mut fresh: BTreeMap<usize, u64> = BTreeMap::new();
         for (&member, worker) in workers {
             if self.families.get(&worker.family).is_some_and(is_stale) {

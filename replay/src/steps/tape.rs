@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 
 use super::codec::Coder;
-use super::tape_writer::{Track, TreeWriter, Writer};
+use super::tape_writer::{ProcessTape, TreeWriter, Writer};
 use super::translate;
 use super::tree::{Horizon, Tree};
 use crate::Error;
@@ -91,7 +91,7 @@ impl Translation {
         mut visit: impl FnMut(&[Step]),
     ) -> Result<Translation, Error> {
         let _phase = tracing::info_span!("translating").entered();
-        let (mut writer, mut track) = (Writer::new()?, Track::default());
+        let (mut writer, mut track) = (Writer::new()?, ProcessTape::default());
         let mut steps = Steps::new(source)?;
         while let batch @ [_, ..] = steps.next_batch()? {
             visit(batch);
@@ -119,7 +119,7 @@ pub(crate) struct Tape {
 impl Tape {
     pub(crate) fn empty() -> Result<Tape, Error> {
         let mut writer = Writer::new()?;
-        let shape = writer.end(Track::default())?;
+        let shape = writer.end(ProcessTape::default())?;
         writer.finish(shape, None)
     }
 

@@ -18,7 +18,7 @@ const WRITING: &str = "writing the steps to a temporary file (TMPDIR chooses the
 
 /// The steps of one process, while they are being written.
 #[derive(Default)]
-pub(super) struct Track {
+pub(super) struct ProcessTape {
     shape: Shape,
     running_threads: usize,
     coder: Coder,
@@ -44,7 +44,7 @@ impl Writer {
         })
     }
 
-    pub(super) fn write(&mut self, track: &mut Track, steps: &[Step]) -> Result<(), Error> {
+    pub(super) fn write(&mut self, track: &mut ProcessTape, steps: &[Step]) -> Result<(), Error> {
         for step in steps {
             let shape = &mut track.shape;
             match &step.op {
@@ -79,13 +79,13 @@ impl Writer {
     }
 
     /// Writes the rest of a track, and the empty chunk that ends it.
-    pub(super) fn end(&mut self, mut track: Track) -> Result<Shape, Error> {
+    pub(super) fn end(&mut self, mut track: ProcessTape) -> Result<Shape, Error> {
         let ended = self.end_chunk(&mut track);
         (ended.and_then(|()| self.end_chunk(&mut track))).map_err(Error::io(WRITING))?;
         Ok(track.shape)
     }
 
-    fn end_chunk(&mut self, track: &mut Track) -> io::Result<()> {
+    fn end_chunk(&mut self, track: &mut ProcessTape) -> io::Result<()> {
         let (start, length) = (self.length, track.chunk.len() as u64);
         match track.last_chunk {
             None => track.shape.start = start,
@@ -116,7 +116,7 @@ impl Writer {
 pub(super) struct TreeWriter {
     writer: Writer,
     /// The tracks of the running processes, by index.
-    tracks: HashMap<usize, Track>,
+    tracks: HashMap<usize, ProcessTape>,
     /// The shapes of all processes that have started. They start in the order of their indexes.
     shapes: Vec<Shape>,
 }

@@ -76,10 +76,10 @@ pub(crate) enum Side {
     Parent,
     Child,
     /// The parent, when the copy died in the allocator's handlers for a fork.
-    Bereft,
+    ChildDied,
 }
 
-/// Forks, and leaves the child's pid in `newborn`, which is in shared memory.
+/// Forks, and leaves the child's pid in `child_pid`, which is in shared memory.
 ///
 /// It goes by way of a process that ends at once. So the child is adopted by `supervisor`, which
 /// must be a subreaper, and can outlive its parent. The child has only the calling thread.
@@ -88,7 +88,7 @@ pub(crate) enum Side {
 ///
 /// No other thread is at work on the global allocator. On the parent's side nothing uses that
 /// allocator, or writes to its blocks, until the child has returned from here.
-pub(crate) unsafe fn fork_for(supervisor: u32, newborn: &AtomicI32) -> io::Result<Side> {
+pub(crate) unsafe fn fork_for(supervisor: u32, child_pid: &AtomicI32) -> io::Result<Side> {
     let fork = || {
         // SAFETY: the caller's promise. The C library's fork runs the allocator's handlers.
         match unsafe { libc::fork() } {
@@ -96,12 +96,12 @@ pub(crate) unsafe fn fork_for(supervisor: u32, newborn: &AtomicI32) -> io::Resul
             pid => Ok(Pid::from_raw(pid)),
         }
     };
-    newborn.store(0, SeqCst);
+    child_pid.store(0, SeqCst);
     if let Some(go_between) = fork()? {
         // If SIGCHLD is ignored this fails, but only once the process has ended.
         let _ = retry_on_intr(|| waitpid(Some(go_between), WaitOptions::empty()));
-        return match newborn.load(SeqCst) {
-            0 => Ok(Side::Bereft),
+        return match child_pid.load(SeqCst) {
+            0 => Ok(Side::ChildDied),
             1.. => Ok(Side::Parent),
             negated => Err(io::Error::from_raw_os_error(-negated)),
         };
@@ -109,7 +109,7 @@ pub(crate) unsafe fn fork_for(supervisor: u32, newborn: &AtomicI32) -> io::Resul
     let go_between = std::process::id();
     if let Some(forked) = fork().transpose() {
         let negated = |error: io::Error| -error.raw_os_error().unwrap_or(libc::EAGAIN);
-        newborn.store(forked.map_or_else(negated, Pid::as_raw_pid), SeqCst);
+        child_pid.store(forked.map_or_else(negated, Pid::as_raw_pid), SeqCst);
         // SAFETY: it ends the process without running any exit handler.
         unsafe { libc::_exit(0) };
     }

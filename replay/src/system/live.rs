@@ -72,7 +72,7 @@ pub(crate) fn run(command: &mut Command, patience: Duration) -> io::Result<Usage
     Ok(usage)
 }
 
-struct Member {
+struct LiveProcess {
     counter: Counter,
     /// Until it calls exec, a child of `vfork` shows all its parent's pages as its own. So a child
     /// counts only from its second reading.
@@ -83,7 +83,7 @@ struct Member {
 
 /// Our descendants.
 struct Tree {
-    members: HashMap<u32, Member>,
+    members: HashMap<u32, LiveProcess>,
     /// The processes that are known not to be our descendants.
     outsiders: HashSet<u32>,
     /// When the shared bytes are read again.
@@ -114,7 +114,7 @@ impl Tree {
             // If the parent is not yet known as a member or an outsider, the process is looked at
             // again next time.
             if parent == std::process::id() || self.members.contains_key(&parent) {
-                let member = |counter| Member {
+                let member = |counter| LiveProcess {
                     counter,
                     readings: u32::from(Some(pid) == awaited),
                     shared_bytes: 0,

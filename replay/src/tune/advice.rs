@@ -1,6 +1,6 @@
 //! Tries the call sites that pin most pages in pools of their own.
 
-use super::Subject;
+use super::TunedTrace;
 use super::trials::{RECORDED, Trials, is_complete};
 use crate::Error;
 use crate::compare::{Difference, Figure, Margin, Measured, Paired, Purpose, THREADED_MEMORY_RUNS};
@@ -43,7 +43,7 @@ impl Advice {
 }
 
 /// A function that is worth a trial, with the index of its site.
-struct Suspect<'a> {
+struct CandidateFunction<'a> {
     site: usize,
     frame: &'a Frame,
     apart: Apart,
@@ -52,7 +52,7 @@ struct Suspect<'a> {
 /// At most one piece of advice for each site, from runs on the first trace. The best comes first.
 pub(super) fn try_sites(
     trials: &mut Trials<'_>,
-    subject: &Subject,
+    subject: &TunedTrace,
     sites: &[Vec<Frame>],
 ) -> Result<Vec<Advice>, Error> {
     let suspects = suspects(subject, sites);
@@ -85,7 +85,7 @@ pub(super) fn try_sites(
     }
     let measured = rounds.measured.split_off(first);
     let (mixed, apart) = measured.split_at(bases);
-    let advise = |(suspect, apart): (&Suspect<'_>, &[Measured])| {
+    let advise = |(suspect, apart): (&CandidateFunction<'_>, &[Measured])| {
         let savings = mixed.iter().zip(apart).filter_map(saving).collect();
         let frame = suspect.frame.clone();
         (suspect.site, Advice { frame, savings })
@@ -105,16 +105,16 @@ pub(super) fn try_sites(
     Ok(all.into_iter().map(|(_, advice)| advice).collect())
 }
 
-fn suspects<'a>(subject: &Subject, sites: &'a [Vec<Frame>]) -> Vec<Suspect<'a>> {
+fn suspects<'a>(subject: &TunedTrace, sites: &'a [Vec<Frame>]) -> Vec<CandidateFunction<'a>> {
     let functions = (!sites.is_empty()).then(|| Functions::new(subject.name(), &subject.tally));
     let Some(Ok(functions)) = functions else {
         return Vec::new();
     };
-    let mut suspects: Vec<Suspect<'_>> = Vec::new();
+    let mut suspects: Vec<CandidateFunction<'_>> = Vec::new();
     for (site, frames) in sites.iter().enumerate() {
         let of_site = frames.iter().filter_map(|frame| {
             let apart = functions.apart(&[frame.name()]).ok()?;
-            (functions.share_of_calls(&apart) <= WRAPPER_SHARE).then_some(Suspect {
+            (functions.share_of_calls(&apart) <= WRAPPER_SHARE).then_some(CandidateFunction {
                 site,
                 frame,
                 apart,

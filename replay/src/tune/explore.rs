@@ -6,7 +6,7 @@
 
 use hashbrown::HashMap;
 
-use super::space::{Candidate, Change};
+use super::space::{Candidate, SettingChange};
 use super::trials::{Estimate, Trials};
 use crate::Error;
 use crate::compare::Purpose;
@@ -72,19 +72,21 @@ fn proposals(trials: &Trials<'_>) -> Vec<Candidate> {
         let known = effects.get(&(parent.base, change));
         known.copied().unwrap_or(Effect::UNKNOWN)
     };
-    let mut propose = |parents: &[Candidate], is_wanted: &dyn Fn(&Candidate, Change) -> bool| {
-        let mut children = Vec::new();
-        for parent in parents {
-            let mut changes = space.changes(parent.base);
-            changes.retain(|&change| is_wanted(parent, change));
-            changes.sort_by(|&a, &b| effect(parent, a).ratio.total_cmp(&effect(parent, b).ratio));
-            let changed = changes.into_iter().map(|change| parent.with(change));
-            children.extend(changed.enumerate());
-        }
-        // Each parent's first child comes before any parent's second.
-        children.sort_by_key(|&(rank, _)| rank);
-        proposals.extend(children.into_iter().map(|(_, child)| child));
-    };
+    let mut propose =
+        |parents: &[Candidate], is_wanted: &dyn Fn(&Candidate, SettingChange) -> bool| {
+            let mut children = Vec::new();
+            for parent in parents {
+                let mut changes = space.changes(parent.base);
+                changes.retain(|&change| is_wanted(parent, change));
+                changes
+                    .sort_by(|&a, &b| effect(parent, a).ratio.total_cmp(&effect(parent, b).ratio));
+                let changed = changes.into_iter().map(|change| parent.with(change));
+                children.extend(changed.enumerate());
+            }
+            // Each parent's first child comes before any parent's second.
+            children.sort_by_key(|&(rank, _)| rank);
+            proposals.extend(children.into_iter().map(|(_, child)| child));
+        };
     let is_major = |parent: &Candidate, change| space.is_major(parent.base, change);
     let is_set = |parent: &Candidate, change| parent.without(change) != *parent;
     let helps = |parent: &Candidate, change| effect(parent, change).ratio < HELPS;
@@ -145,7 +147,7 @@ impl Effect {
 }
 
 /// The effect of each change so far, by the index of its base and the change.
-fn effects(trials: &Trials<'_>) -> HashMap<(usize, Change), Effect> {
+fn effects(trials: &Trials<'_>) -> HashMap<(usize, SettingChange), Effect> {
     let mut effects = HashMap::new();
     for candidate in &trials.candidates {
         for &change in &candidate.changes {

@@ -13,7 +13,7 @@ use crate::compare::{Difference, FEWEST_RUNS, Figure, Purpose, THREADED_MEMORY_R
 const MOST_TIMED_RUNS: usize = 15;
 
 /// How the search came out, in indexes of candidates.
-pub(super) struct Standings {
+pub(super) struct SearchResult {
     /// The recorded set-up, if nothing beats it.
     pub(super) best: usize,
     /// Those worth showing: the recorded set-up, and then the others by their scores.
@@ -22,7 +22,7 @@ pub(super) struct Standings {
     pub(super) is_finished: bool,
 }
 
-pub(super) fn hold(trials: &mut Trials<'_>, schedule: &Schedule) -> Result<Standings, Error> {
+pub(super) fn hold(trials: &mut Trials<'_>, schedule: &Schedule) -> Result<SearchResult, Error> {
     let mut may_settle = true;
     let is_timing_done = loop {
         let unsettled = if may_settle {
@@ -48,7 +48,7 @@ pub(super) fn hold(trials: &mut Trials<'_>, schedule: &Schedule) -> Result<Stand
         }
     };
     let best = best(trials).unwrap_or(RECORDED);
-    Ok(Standings {
+    Ok(SearchResult {
         best,
         choices: choices(trials, best),
         is_finished: may_settle && is_timing_done,
@@ -56,12 +56,12 @@ pub(super) fn hold(trials: &mut Trials<'_>, schedule: &Schedule) -> Result<Stand
 }
 
 /// Says whether a candidate, by its index, may take one of the places in the finals.
-type Place<'a> = Box<dyn Fn(usize, &Estimate) -> bool + 'a>;
+type FinalistRule<'a> = Box<dyn Fn(usize, &Estimate) -> bool + 'a>;
 
 /// The five places in the finals. Each needs a candidate that gains on some trace and loses on
 /// none. The first allows any slowdown. The next three need a slowdown that is possibly, probably
 /// and surely within the bound. The last is like the third, but keeps the recorded library.
-fn places<'a>(trials: &'a Trials<'_>) -> [Place<'a>; 5] {
+fn places<'a>(trials: &'a Trials<'_>) -> [FinalistRule<'a>; 5] {
     let (bound, is_good) = (trials.bound, |it: &Estimate| it.gains && !it.loses);
     let keeps_library = |index: usize| trials.space.keeps_library(trials.candidates[index].base);
     [
@@ -73,10 +73,10 @@ fn places<'a>(trials: &'a Trials<'_>) -> [Place<'a>; 5] {
     ]
 }
 
-/// The leader for each place, plus the [`bargain`] and the [`opposite`], which show the trade-off.
+/// The leader for each place, plus the [`fastest_over_bound`] and the [`opposite`], which show the trade-off.
 fn finalists(trials: &Trials<'_>) -> Vec<usize> {
     let leaders = places(trials).map(|place| trials.leader(place));
-    let others = [bargain(trials), opposite(trials)];
+    let others = [fastest_over_bound(trials), opposite(trials)];
     let mut finalists: Vec<usize> = leaders.into_iter().chain(others).flatten().collect();
     finalists.sort_unstable();
     finalists.dedup();
@@ -85,7 +85,7 @@ fn finalists(trials: &Trials<'_>) -> Vec<usize> {
 
 /// The fastest candidate that gains at least half as much as the best one does. None if it is
 /// within the bound on slowdown, as only a candidate past the bound needs this place.
-fn bargain(trials: &Trials<'_>) -> Option<usize> {
+fn fastest_over_bound(trials: &Trials<'_>) -> Option<usize> {
     let good = trials.estimated().filter(|(_, it)| it.gains && !it.loses);
     let lowest = good.clone().map(|(_, it)| it.score).fold(1.0, f64::min);
     let lean = good.filter(|(_, it)| it.score <= lowest.midpoint(1.0));

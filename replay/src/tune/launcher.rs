@@ -18,7 +18,7 @@ use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
-use super::Subject;
+use super::TunedTrace;
 use super::live::last_words;
 use super::schedule::{Schedule, given_up};
 use crate::Error;
@@ -146,7 +146,7 @@ impl Launcher {
     pub(super) fn take_over<'a>(
         &'a self,
         rounds: Rounds<'a>,
-        subject: &Subject,
+        subject: &TunedTrace,
         schedule: &'a Schedule,
     ) -> Result<Rounds<'a>, Error> {
         let (recorded, summary) = (&rounds.measured[0], subject.summary());

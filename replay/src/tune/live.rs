@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use super::schedule::A_YEAR;
-use super::{Choice, Deployment, Progress, Subject, Tuning};
+use super::{Choice, Deployment, OnStatus, TunedTrace, Tuning};
 use crate::Error;
 use crate::compare::{Difference, Figure, Margin, Paired, Samples};
 use crate::system::interrupt;
@@ -32,7 +32,7 @@ pub(crate) struct Program<'a>(&'a OsString, &'a [OsString]);
 
 /// What the live runs say of a recommendation.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Judgement {
+pub(crate) enum LiveResult {
     Confirmed,
     /// The figure of the goal did not fall beyond the noise.
     NoGain,
@@ -48,7 +48,7 @@ pub(crate) struct Live {
     pub(crate) predicted: [Choice; 2],
     /// The runs under each. There are as many of the one as of the other.
     pub(crate) runs: [Vec<Usage>; 2],
-    pub(crate) judgement: Judgement,
+    pub(crate) judgement: LiveResult,
     /// How the program ends under its present set-up, if that is not with success.
     pub(crate) failure: Option<String>,
 }
@@ -75,9 +75,9 @@ impl<'a> Program<'a> {
     pub(crate) fn confirm(
         &self,
         tuning: &mut Tuning,
-        subject: &Subject,
+        subject: &TunedTrace,
         time: Duration,
-        progress: Progress<'_>,
+        progress: OnStatus<'_>,
     ) -> Option<Live> {
         let best = tuning
             .deployment
@@ -96,7 +96,10 @@ impl<'a> Program<'a> {
             ));
             self.run(deployments[side], patience)
         });
-        if !matches!(live.judgement, Judgement::Confirmed | Judgement::Unknown(_)) {
+        if !matches!(
+            live.judgement,
+            LiveResult::Confirmed | LiveResult::Unknown(_)
+        ) {
             tuning.withdraw();
         }
         Some(live)
@@ -147,7 +150,7 @@ impl Live {
         Live {
             predicted,
             runs: Default::default(),
-            judgement: Judgement::Unknown("they were interrupted".to_owned()),
+            judgement: LiveResult::Unknown("they were interrupted".to_owned()),
             failure: None,
         }
     }
@@ -180,7 +183,7 @@ impl Live {
                 self.failure = Some(present.ending);
             }
             if changed.usage.status != present.usage.status && !changed.usage.is_success() {
-                self.judgement = Judgement::Broken(changed.ending);
+                self.judgement = LiveResult::Broken(changed.ending);
                 return;
             }
             self.runs[0].push(present.usage);
@@ -196,7 +199,7 @@ impl Live {
     /// The judgement of any earlier pairs stays.
     fn give_up(&mut self, reason: String) {
         if self.runs[0].is_empty() {
-            self.judgement = Judgement::Unknown(reason);
+            self.judgement = LiveResult::Unknown(reason);
         }
     }
 
@@ -220,15 +223,15 @@ impl Live {
         let has_enough = self.runs[0].len() >= LEAST_PAIRS;
         self.judgement = match gain {
             Difference::Better if has_enough && times.contains(&Difference::Worse) => {
-                Judgement::TooSlow
+                LiveResult::TooSlow
             }
-            Difference::Better => Judgement::Confirmed,
-            _ => Judgement::NoGain,
+            Difference::Better => LiveResult::Confirmed,
+            _ => LiveResult::NoGain,
         };
         // Three runs are all slower by chance far more often than five are, so "too slow" needs
         // five.
         let is_time_open = times.contains(&Difference::Undecided)
-            || self.judgement == Judgement::TooSlow
+            || self.judgement == LiveResult::TooSlow
                 && self.runs[0].len() < crate::compare::FEWEST_RUNS;
         has_enough && gain != Difference::Undecided && !is_time_open
     }

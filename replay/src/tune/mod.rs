@@ -24,10 +24,10 @@ use std::time::Duration;
 pub(crate) use self::advice::{Advice, Saving};
 pub(crate) use self::deployment::Deployment;
 pub(crate) use self::launcher::{Launcher, Order};
-pub(crate) use self::live::{Judgement, Live, Program};
+pub(crate) use self::live::{Live, LiveResult, Program};
 use self::schedule::{Phase, Schedule};
 use self::space::Space;
-pub(crate) use self::subject::Subject;
+pub(crate) use self::subject::TunedTrace;
 pub(crate) use self::trials::LEAST_GAIN;
 use self::trials::{Track, Trials};
 pub(crate) use self::tuning::{Choice, Tradeoff, Tuning};
@@ -37,7 +37,7 @@ use crate::sites::Frame;
 use crate::worker::{Limits, Worker};
 
 /// Hears what is being done, in a few words.
-pub(crate) type Progress<'a> = &'a (dyn Fn(&str) + Sync);
+pub(crate) type OnStatus<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// What to search for, and how.
 pub(crate) struct Request<'a> {
@@ -76,9 +76,9 @@ impl<'a> Request<'a> {
 /// Searches until nothing promising is left, the time is up, or a caught Ctrl-C comes.
 /// There must be at least one subject.
 pub(crate) fn tune(
-    subjects: &[Subject],
+    subjects: &[TunedTrace],
     request: &Request<'_>,
-    progress: Progress<'_>,
+    progress: OnStatus<'_>,
 ) -> Result<Tuning, Error> {
     let schedule = Schedule::new(
         request.time_limit,
@@ -111,7 +111,7 @@ pub(crate) fn tune(
     Ok(Tuning::new(subjects, &trials, &result, advice))
 }
 
-fn search(trials: &mut Trials<'_>, schedule: &Schedule) -> Result<finals::Standings, Error> {
+fn search(trials: &mut Trials<'_>, schedule: &Schedule) -> Result<finals::SearchResult, Error> {
     loop {
         let tried = trials.tried();
         schedule.enter(Phase::Exploring);

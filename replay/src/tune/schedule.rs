@@ -18,7 +18,7 @@ pub(super) const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 /// and once more for each job that it may have had to wait for...
 const PATIENCE_FACTOR: u32 = 10;
 /// ...and this much more, which a busy machine or a cluster's queue may add to any run.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIME_LIMIT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
 pub(super) enum Phase {
@@ -122,7 +122,7 @@ impl Schedule {
     }
 
     fn patience(&self) -> Duration {
-        *locked(self.usual_run.lock()) * (PATIENCE_FACTOR + self.jobs) + PATIENCE
+        *locked(self.usual_run.lock()) * (PATIENCE_FACTOR + self.jobs) + TIME_LIMIT
     }
 
     /// Holds the runs of these rounds, which are made on this machine, to the schedule.

@@ -1,6 +1,6 @@
 //! What can be tried: some allocators, and for each the settings that are worth changing.
 
-use super::{Request, Subject};
+use super::{Request, TunedTrace};
 use crate::Error;
 use crate::allocator::{Allocator, Family, LIBRARIES, Setting};
 use crate::compare::{self, recorded_worker};
@@ -22,7 +22,7 @@ pub(super) struct Base {
 
 /// A setting of a base and one of its useful values, each by its index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Change {
+pub(super) struct SettingChange {
     pub(super) setting: usize,
     pub(super) value: usize,
 }
@@ -32,7 +32,7 @@ pub(super) struct Change {
 pub(super) struct Candidate {
     pub(super) base: usize,
     /// In order, and at most one for each setting.
-    pub(super) changes: Vec<Change>,
+    pub(super) changes: Vec<SettingChange>,
 }
 
 impl Candidate {
@@ -41,7 +41,7 @@ impl Candidate {
         Candidate { base, changes }
     }
 
-    pub(super) fn with(&self, change: Change) -> Candidate {
+    pub(super) fn with(&self, change: SettingChange) -> Candidate {
         let mut changed = self.without(change);
         changed.changes.push(change);
         changed.changes.sort();
@@ -49,7 +49,7 @@ impl Candidate {
     }
 
     /// With that setting as the base has it.
-    pub(super) fn without(&self, change: Change) -> Candidate {
+    pub(super) fn without(&self, change: SettingChange) -> Candidate {
         let mut rest = self.clone();
         rest.changes.retain(|it| it.setting != change.setting);
         rest
@@ -66,7 +66,7 @@ pub(super) struct Space {
 }
 
 impl Space {
-    pub(super) fn new(subjects: &[Subject], request: &Request<'_>) -> Result<Space, Error> {
+    pub(super) fn new(subjects: &[TunedTrace], request: &Request<'_>) -> Result<Space, Error> {
         let (first, limits) = (&subjects[0], request.limits);
         let (pool_logs, others): (Vec<_>, Vec<_>) =
             subjects.iter().partition(|it| it.is_pool_log());
@@ -151,7 +151,7 @@ impl Space {
     }
 
     pub(super) fn settings(&self, candidate: &Candidate) -> Vec<(&'static Setting, &'static str)> {
-        let spelt = |change: &Change| {
+        let spelt = |change: &SettingChange| {
             let setting = self.bases[candidate.base].settings[change.setting];
             (setting, setting.useful[change.value])
         };
@@ -159,17 +159,17 @@ impl Space {
     }
 
     /// Every change that a base allows: the first value of each setting, then the second, and so on.
-    pub(super) fn changes(&self, base: usize) -> Vec<Change> {
+    pub(super) fn changes(&self, base: usize) -> Vec<SettingChange> {
         let settings = self.bases[base].settings.iter().enumerate();
         let changes = settings
             .flat_map(|(setting, it)| (0..it.useful.len()).map(move |value| (value, setting)));
         let mut changes: Vec<(usize, usize)> = changes.collect();
         changes.sort_unstable();
-        let change = |(value, setting)| Change { setting, value };
+        let change = |(value, setting)| SettingChange { setting, value };
         changes.into_iter().map(change).collect()
     }
 
-    pub(super) fn is_major(&self, base: usize, change: Change) -> bool {
+    pub(super) fn is_major(&self, base: usize, change: SettingChange) -> bool {
         self.bases[base].settings[change.setting].is_major
     }
 
@@ -186,7 +186,7 @@ impl Space {
 }
 
 /// The set-up that a trace was recorded on, if it says so and we have it.
-fn recorded(subject: &Subject, limits: Limits) -> Result<Option<Worker>, Error> {
+fn recorded(subject: &TunedTrace, limits: Limits) -> Result<Option<Worker>, Error> {
     match subject.is_pool_log() {
         true => Ok(Some(Worker::plain(&"recorded".parse()?, limits))),
         false => recorded_worker(&subject.summary().recording, limits),
@@ -194,7 +194,7 @@ fn recorded(subject: &Subject, limits: Limits) -> Result<Option<Worker>, Error> 
 }
 
 fn defaults(
-    subject: &Subject,
+    subject: &TunedTrace,
     limits: Limits,
     notes: &mut Vec<String>,
 ) -> Result<Vec<Worker>, Error> {

@@ -8,7 +8,7 @@ use crate::sites::Tally;
 use crate::steps::{Op, Source, Summary, Translation};
 
 /// One of the traces that a choice must suit.
-pub(crate) struct Subject {
+pub(crate) struct TunedTrace {
     pub(crate) translation: Translation,
     /// Where a launched trial finds the trace.
     pub(super) path: PathBuf,
@@ -17,8 +17,8 @@ pub(crate) struct Subject {
     pub(super) tally: Tally,
 }
 
-impl Subject {
-    pub(crate) fn new(source: &Source) -> Result<Subject, Error> {
+impl TunedTrace {
+    pub(crate) fn new(source: &Source) -> Result<TunedTrace, Error> {
         if source.is_tree() {
             return Ok(Translation::new(source)?.into());
         }
@@ -31,7 +31,7 @@ impl Subject {
                 }
             }
         })?;
-        Ok(Subject {
+        Ok(TunedTrace {
             classes,
             tally,
             ..translation.into()
@@ -39,8 +39,8 @@ impl Subject {
     }
 
     /// The same subject, whose trace is this file.
-    pub(crate) fn at(self, path: PathBuf) -> Subject {
-        Subject { path, ..self }
+    pub(crate) fn at(self, path: PathBuf) -> TunedTrace {
+        TunedTrace { path, ..self }
     }
 
     pub(crate) fn has_stacks(&self) -> bool {
@@ -80,9 +80,9 @@ impl Subject {
 }
 
 /// Such a subject has no stacks, and its pools are searched as `mvff`.
-impl From<Translation> for Subject {
-    fn from(translation: Translation) -> Subject {
-        Subject {
+impl From<Translation> for TunedTrace {
+    fn from(translation: Translation) -> TunedTrace {
+        TunedTrace {
             path: translation.source.trace.name().into(),
             translation,
             classes: BTreeSet::new(),

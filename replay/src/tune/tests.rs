@@ -245,7 +245,7 @@ fn a_search_that_is_stopped_early_gives_the_best_so_far() {
 }
 
 /// Judges live runs. Under the present set-up each takes a second and 100 MiB, and succeeds.
-fn judged(changed: impl Fn(usize) -> (f64, u64, i32)) -> (Judgement, usize) {
+fn judged(changed: impl Fn(usize) -> (f64, u64, i32)) -> (LiveResult, usize) {
     let choice = Choice {
         name: String::new(),
         mean_bytes: 0,
@@ -276,13 +276,13 @@ fn judged(changed: impl Fn(usize) -> (f64, u64, i32)) -> (Judgement, usize) {
 
 #[test]
 fn live_runs_go_on_until_they_bear_a_choice_out_or_refute_it() {
-    assert_eq!(judged(|_| (1.02, 80, 0)), (Judgement::Confirmed, 3));
-    assert_eq!(judged(|_| (1.0, 100, 0)), (Judgement::NoGain, 3));
+    assert_eq!(judged(|_| (1.02, 80, 0)), (LiveResult::Confirmed, 3));
+    assert_eq!(judged(|_| (1.0, 100, 0)), (LiveResult::NoGain, 3));
     assert_eq!(
         judged(|it| (1.0, [90, 110][it % 2], 0)),
-        (Judgement::NoGain, 9)
+        (LiveResult::NoGain, 9)
     );
-    assert_eq!(judged(|_| (1.2, 80, 0)), (Judgement::TooSlow, 5));
+    assert_eq!(judged(|_| (1.2, 80, 0)), (LiveResult::TooSlow, 5));
     let crashes_later = judged(|pair| (1.0, 80, if pair == 1 { libc::SIGSEGV } else { 0 }));
-    assert_eq!(crashes_later, (Judgement::Broken("crashed".to_owned()), 1));
+    assert_eq!(crashes_later, (LiveResult::Broken("crashed".to_owned()), 1));
 }

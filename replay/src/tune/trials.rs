@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use super::space::{Candidate, Space};
-use super::{Progress, Request};
+use super::{OnStatus, Request};
 use crate::Error;
 use crate::compare::{Difference, Figure, Margin, Measured, Paired, Purpose, Rounds, Samples};
 use crate::engine::Finding;
@@ -125,7 +125,7 @@ impl<'a> Track<'a> {
         &mut self,
         purpose: Purpose,
         wanted: &[usize],
-        begin: Progress<'_>,
+        begin: OnStatus<'_>,
     ) -> Result<(), Error> {
         let before: Vec<usize> = self
             .rounds
@@ -175,7 +175,7 @@ pub(super) struct Trials<'a> {
     indexes: HashMap<Candidate, usize>,
     /// None for one that failed, or has not run on every trace.
     estimates: Vec<Option<Estimate>>,
-    pub(super) progress: Progress<'a>,
+    pub(super) progress: OnStatus<'a>,
 }
 
 impl<'a> Trials<'a> {
@@ -184,7 +184,7 @@ impl<'a> Trials<'a> {
         space: Space,
         tracks: Vec<Track<'a>>,
         request: &Request<'_>,
-        progress: Progress<'a>,
+        progress: OnStatus<'a>,
     ) -> Result<Trials<'a>, Error> {
         let recorded = Candidate::unchanged(RECORDED);
         let mut trials = Trials {

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::finals::Standings;
+use super::finals::SearchResult;
 use super::trials::{ENOUGH_TIMED_RUNS, PROGRAM_OVER_ALLOCATOR, RECORDED, Track, Trials};
-use super::{Advice, Deployment, Subject};
+use super::{Advice, Deployment, TunedTrace};
 use crate::allocator::Setting;
 use crate::compare::{Comparison, FEWEST_RUNS, Figure, Measured, Purpose};
 use crate::engine::Finding;
@@ -43,10 +43,10 @@ pub(crate) struct Tradeoff {
 
 impl Tradeoff {
     fn new(
-        subject: &Subject,
+        subject: &TunedTrace,
         track: &Track<'_>,
         trials: &Trials<'_>,
-        standings: &Standings,
+        standings: &SearchResult,
     ) -> Self {
         let allowed_seconds = trials.bound * track.program_seconds();
         let choice = |&index: &usize| {
@@ -105,9 +105,9 @@ pub(crate) struct Tuning {
 
 impl Tuning {
     pub(super) fn new(
-        subjects: &[Subject],
+        subjects: &[TunedTrace],
         trials: &Trials<'_>,
-        standings: &Standings,
+        standings: &SearchResult,
         advice: Vec<Advice>,
     ) -> Tuning {
         let (space, first) = (&trials.space, &trials.tracks[0]);
@@ -151,7 +151,7 @@ impl Tuning {
 }
 
 /// The assumptions that were made where the traces lack facts, a sentence each.
-fn assumptions(subjects: &[Subject], trials: &Trials<'_>) -> Vec<String> {
+fn assumptions(subjects: &[TunedTrace], trials: &Trials<'_>) -> Vec<String> {
     let mut sentences = Vec::new();
     if trials.space.is_recorded_assumed {
         let assumed =
@@ -174,7 +174,7 @@ fn assumptions(subjects: &[Subject], trials: &Trials<'_>) -> Vec<String> {
     sentences
 }
 
-fn doubts_of_best(subjects: &[Subject], trials: &Trials<'_>, best: usize) -> Vec<String> {
+fn doubts_of_best(subjects: &[TunedTrace], trials: &Trials<'_>, best: usize) -> Vec<String> {
     let Some(estimate) = trials.estimate(best).filter(|_| best != RECORDED) else {
         return Vec::new();
     };

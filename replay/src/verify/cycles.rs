@@ -26,9 +26,9 @@ const WARM_UP_CYCLES: u64 = 4;
 const MOST_WORK: u64 = 1 << 23;
 /// Growth counts as a leak once the bytes gained in the last half of the work, multiplied by the
 /// work done, reach this.
-const PROOF: u64 = (2 << 20) * MOST_WORK;
-/// A hasty trial, as in a search that makes many, divides [`PROOF`] by this.
-const HASTE: u64 = 256;
+const LEAK_THRESHOLD: u64 = (2 << 20) * MOST_WORK;
+/// A hasty trial, as in a search that makes many, divides [`LEAK_THRESHOLD`] by this.
+const QUICK_DIVISOR: u64 = 256;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -88,7 +88,7 @@ impl Cycle {
 
 /// How far the memory has grown.
 #[derive(Clone, Copy)]
-struct Reading {
+struct MemorySample {
     cycles: u64,
     bytes: u64,
 }
@@ -99,24 +99,24 @@ pub(super) struct Cycles<B> {
     is_first_pass_over: bool,
     /// With the `times` of the `repeat`, once that has come.
     cycle: Option<(Cycle, u64)>,
-    is_hasty: bool,
+    is_quick: bool,
     /// When to stop, without a verdict.
     deadline: Option<Duration>,
     done: u64,
     pub(super) played: u64,
-    reading: Option<Reading>,
+    reading: Option<MemorySample>,
     leak: Option<Box<Finding>>,
     /// The batch of the first pass that is being played.
     batch: Vec<Step>,
 }
 
 impl<B: Batches> Cycles<B> {
-    pub(super) fn new(first_pass: B, is_hasty: bool, time: Option<Duration>) -> Cycles<B> {
+    pub(super) fn new(first_pass: B, is_quick: bool, time: Option<Duration>) -> Cycles<B> {
         Cycles {
             first_pass,
             is_first_pass_over: false,
             cycle: None,
-            is_hasty,
+            is_quick,
             deadline: time.map(|time| clock::now().saturating_add(time)),
             done: 0,
             played: 0,
@@ -184,19 +184,23 @@ impl<B: Batches> Cycles<B> {
             return Ok(true);
         }
         let bytes = Resident::exact()?.anonymous;
-        let Some(earlier) = self.reading.replace(Reading { cycles, bytes }) else {
+        let Some(earlier) = self.reading.replace(MemorySample { cycles, bytes }) else {
             return Ok(true);
         };
         let growth = bytes.saturating_sub(earlier.bytes);
         // How much memory would grow, at this rate, in the last half of `MOST_WORK`.
         let projected = growth.saturating_mul(MOST_WORK) / work;
         // A hasty search must not settle on a leak so slow that a full test may miss it.
-        let (margin, haste) = if self.is_hasty { (2, HASTE) } else { (1, 1) };
-        if projected < margin * PROOF / MOST_WORK || work > 2 * MOST_WORK {
+        let (margin, haste) = if self.is_quick {
+            (2, QUICK_DIVISOR)
+        } else {
+            (1, 1)
+        };
+        if projected < margin * LEAK_THRESHOLD / MOST_WORK || work > 2 * MOST_WORK {
             return Ok(false);
         }
         // Blocks that only change places can add up to the cycle's own peak, which is no leak.
-        if growth.saturating_mul(work) < PROOF / haste || growth < cycle.peak_bytes {
+        if growth.saturating_mul(work) < LEAK_THRESHOLD / haste || growth < cycle.peak_bytes {
             return Ok(true);
         }
         let (growth, from, to) = (Bytes(growth), Count(earlier.cycles), Count(cycles));

@@ -18,11 +18,11 @@ const DEPTH: usize = 5;
 pub(crate) struct History {
     subject: String,
     /// Newest first.
-    events: VecDeque<Entry>,
+    events: VecDeque<PastEvent>,
 }
 
 #[derive(Debug, Serialize)]
-struct Entry {
+struct PastEvent {
     event: u64,
     #[serde(serialize_with = "as_text")]
     text: Record,
@@ -42,7 +42,7 @@ impl History {
 
     fn push(&mut self, event: u64, record: &Record) {
         self.events.truncate(DEPTH - 1);
-        self.events.push_front(Entry {
+        self.events.push_front(PastEvent {
             event,
             text: record.clone(),
         });
@@ -56,7 +56,8 @@ impl fmt::Display for History {
             .events
             .front()
             .map_or(0, |newest| newest.event.to_string().len());
-        let line = |Entry { event, text }: &Entry| write!(f, "\n  event {event:>width$}  {text}");
+        let line =
+            |PastEvent { event, text }: &PastEvent| write!(f, "\n  event {event:>width$}  {text}");
         self.events.iter().try_for_each(line)
     }
 }

@@ -18,7 +18,7 @@ use crate::steps::{Attempt, Function, Moment, Op, Parameter, Step, Via};
 const MOST_EXHAUSTED_BYTES: u64 = 512 << 20;
 const MOST_EXHAUSTED_BLOCKS: usize = 1 << 17;
 /// After a resize has failed, this many blocks are made to see whether one overlaps the old block.
-const RIVALS: usize = 4;
+const OVERLAP_PROBES: usize = 4;
 
 /// Makes a step's call through the function that `via` names. Returns false if it made no block
 /// and released none, so that the usual call must be made.
@@ -300,7 +300,7 @@ impl Prober<'_> {
     fn check_kept(&mut self, old: Own, call: &Written) -> Performed {
         let after = format!("the failed {call}");
         let mut rivals = Vec::new();
-        for _ in 0..RIVALS {
+        for _ in 0..OVERLAP_PROBES {
             let call = format_args!("after {after}, whose block is still live, an allocation");
             rivals.extend(self.allocate(old.layout, &call)?);
         }

@@ -13,7 +13,7 @@ use crate::steps::{Function, Op, Probe, Step};
 use crate::worker::{Job, Task};
 
 /// A heap that grants a block this large is taken to grow as far as any test needs.
-pub(crate) const ROOMY: u64 = 512 << 20;
+pub(crate) const GROWING_HEAP_BYTES: u64 = 512 << 20;
 /// An allocator may refuse any alignment above this, or call it invalid.
 pub(crate) const SUPPORTED_ALIGNMENT: u64 = 4096;
 pub(crate) const MOST_ALIGNMENT: u64 = 16 << 20;
@@ -109,11 +109,11 @@ impl Asked<'_> {
         let usable = unsafe { self.heap.usable_size(block, layout) };
         // SAFETY: as above.
         unsafe { self.heap.free(block, layout) };
-        Some((usable as u64).clamp(size, 2 * ROOMY))
+        Some((usable as u64).clamp(size, 2 * GROWING_HEAP_BYTES))
     }
 
     fn largest(&mut self) -> u64 {
-        let (mut granted, mut refused, mut next) = (0, ROOMY + 1, ROOMY);
+        let (mut granted, mut refused, mut next) = (0, GROWING_HEAP_BYTES + 1, GROWING_HEAP_BYTES);
         while granted + 1 < refused {
             match self.usable(next, 1) {
                 Some(_) => granted = next,
@@ -125,10 +125,10 @@ impl Asked<'_> {
     }
 
     fn room(&mut self, size: u64) -> u64 {
-        let most = MOST_BLOCKS_HELD.min((ROOMY / size.max(1)) as usize);
+        let most = MOST_BLOCKS_HELD.min((GROWING_HEAP_BYTES / size.max(1)) as usize);
         let granted = std::iter::from_fn(|| self.alloc(size, 1)).take(most);
         match granted.count() {
-            count if count == most => ROOMY,
+            count if count == most => GROWING_HEAP_BYTES,
             count => count as u64 * size,
         }
     }
@@ -140,7 +140,7 @@ impl Asked<'_> {
     }
 
     /// The usable size of a block, and by how much the next larger kind of block exceeds it.
-    fn rung(&mut self, size: u64) -> Option<(u64, u64)> {
+    fn size_class(&mut self, size: u64) -> Option<(u64, u64)> {
         let usable = self.usable(size, 1)?;
         Some((usable, self.usable(usable + 1, 1)? - usable))
     }
@@ -149,15 +149,15 @@ impl Asked<'_> {
     /// before. Where they lie closer it takes a sample, and finds exactly where their spacing
     /// changes.
     fn boundaries(&mut self) -> Vec<u64> {
-        let (mut found, mut last) = (Vec::new(), self.rung(1));
+        let (mut found, mut last) = (Vec::new(), self.size_class(1));
         while let Some((usable, spacing)) = last.filter(|&(usable, _)| usable <= MOST_SIZE) {
             found.push(usable);
             let (mut below, mut above) = (usable, usable + 1 + usable / 32);
-            last = self.rung(above);
+            last = self.size_class(above);
             if above > below + 1 && last.is_some_and(|(_, next)| next != spacing) {
                 while below + 1 < above {
                     let middle = below.midpoint(above);
-                    match self.rung(middle) {
+                    match self.size_class(middle) {
                         Some((_, same)) if same == spacing => below = middle,
                         _ => above = middle,
                     }

@@ -19,12 +19,12 @@ const LEAST_RACING_BYTES: u64 = 1 << 30;
 pub(crate) struct Trial {
     pub(super) threads: Threads,
     /// Whether less growth is enough to call a leak, as when one is known to be there.
-    pub(super) is_hasty: bool,
+    pub(super) is_quick: bool,
     /// How long a `repeat` may go on.
     pub(super) time: Option<Duration>,
     pub(super) watching: Option<Suspect>,
     /// Whether it is not supervised, and aborts at a finding for a debugger to see.
-    pub(super) is_alone: bool,
+    pub(super) is_unsupervised: bool,
 }
 
 impl Trial {
@@ -47,7 +47,7 @@ impl Trial {
 
     pub(crate) fn hasty(self) -> Trial {
         Trial {
-            is_hasty: true,
+            is_quick: true,
             ..self
         }
     }
@@ -89,8 +89,8 @@ impl Job for Trial {
             peak_used_bytes: tape.shape.peak_used_bytes.max(LEAST_RACING_BYTES),
             ..tape.shape
         };
-        let mut verifier = Verifier::new(task, self.watching, !self.is_alone);
-        let mut steps = Cycles::new(tape.play(), self.is_hasty, self.time);
+        let mut verifier = Verifier::new(task, self.watching, !self.is_unsupervised);
+        let mut steps = Cycles::new(tape.play(), self.is_quick, self.time);
         let replay = Replay::supervised(
             task.backend,
             budget,
@@ -102,7 +102,7 @@ impl Job for Trial {
         let mut outcome = replay?.run(&mut steps, &mut verifier)?;
         let played = steps.played;
         outcome.finding = steps.conclude(outcome.finding);
-        if self.is_alone {
+        if self.is_unsupervised {
             conclude_alone(outcome.finding.as_deref());
         }
         let Verifier {

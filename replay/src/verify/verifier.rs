@@ -59,7 +59,7 @@ impl Usage {
 }
 
 #[derive(Clone, Copy)]
-struct Live {
+struct LiveBlock {
     start: NonNull<u8>,
     address: Address,
     paint: Paint,
@@ -69,7 +69,7 @@ struct Live {
     extent: u64,
 }
 
-impl Live {
+impl LiveBlock {
     fn range(&self, part: Range<usize>) -> Range<usize> {
         let start = self.start.addr().get();
         start.saturating_add(part.start)..start.saturating_add(part.end)
@@ -80,7 +80,7 @@ impl Live {
 pub(super) struct Verifier<'a> {
     progress: &'a Progress,
     /// By slot. A vacant slot keeps its last block.
-    blocks: Vec<Live>,
+    blocks: Vec<LiveBlock>,
     ranges: Ranges,
     allowance: Allowance,
     /// What painting has made resident of the live sparse blocks, now and at most.
@@ -149,7 +149,7 @@ impl Verifier<'_> {
     }
 
     fn inspect(&mut self, at: Moment, slot: Slot, part: Range<usize>) -> Performed {
-        let Live {
+        let LiveBlock {
             start,
             address,
             paint,
@@ -212,7 +212,7 @@ impl Verifier<'_> {
         check_alignment(step, block, start)?;
         let size = self.held_size(step, block, engine)?;
         let paint = (self.allowance).paint(self.steps, size as usize, block.sparse);
-        let live = Live {
+        let live = LiveBlock {
             start,
             address: block.address,
             paint,
@@ -312,7 +312,7 @@ impl Verifier<'_> {
             .blocks
             .get(slot as usize)
             .filter(|live| live.painted == painted);
-        let Some(&Live {
+        let Some(&LiveBlock {
             start,
             address,
             paint,

@@ -30,7 +30,7 @@ struct Shared {
     lengths: [AtomicU64; 4],
     progress: Progress,
     /// In a tree: the pid of the latest forked child, and a bell for each process to sleep on.
-    newborn: AtomicI32,
+    child_pid: AtomicI32,
     bells: [AtomicU32; MAX_RUNNING + 1],
 }
 
@@ -74,8 +74,8 @@ impl Board {
         &self.shared().progress
     }
 
-    pub(super) fn newborn(&self) -> &AtomicI32 {
-        &self.shared().newborn
+    pub(super) fn child_pid(&self) -> &AtomicI32 {
+        &self.shared().child_pid
     }
 
     pub(super) fn ring(&self, bell: usize) {

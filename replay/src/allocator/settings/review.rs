@@ -7,7 +7,7 @@ use super::{Family, Identity, List, Setting, Variable, value};
 
 /// An unknown name that is at least this similar to a known one is taken for a typo, and not for a
 /// setting newer than our table.
-const SLIP: f64 = 0.8;
+const TYPO_SIMILARITY: f64 = 0.8;
 
 /// What a library's variables come to.
 #[derive(Clone, Debug, Default)]
@@ -134,7 +134,7 @@ impl Review {
                 suggestion(Some(meant))
             )
         } else if version > family.table().newest
-            && near.is_none_or(|(_, likeness)| likeness < SLIP)
+            && near.is_none_or(|(_, likeness)| likeness < TYPO_SIMILARITY)
         {
             self.unchecked.push(format!(
                 "{entry} is not checked: {library} is newer than our table of its settings"
@@ -208,7 +208,7 @@ impl Review {
 fn is_for_malloc(family: Family, variable: &Variable) -> bool {
     let near = nearest(&variable.0, family.table().settings.iter());
     Family::ALL.iter().any(|any| any.is_meant_by(variable))
-        || near.is_some_and(|(_, likeness)| likeness >= SLIP)
+        || near.is_some_and(|(_, likeness)| likeness >= TYPO_SIMILARITY)
 }
 
 fn suggestion(meant: Option<String>) -> String {

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use crate::allocator::Setup;
 use crate::cli::figures;
-use crate::gate::{Account, Checked, Standing};
+use crate::gate::{Checked, CheckedCorpus, Standing};
 
-pub(super) fn json(account: &Account) -> Value {
+pub(super) fn json(account: &CheckedCorpus) -> Value {
     let trace = |trace: &Checked| {
         json!({
             "trace": trace.path.to_string_lossy(),
@@ -31,7 +31,7 @@ pub(super) fn json(account: &Account) -> Value {
     })
 }
 
-pub(super) fn junit(account: &Account) -> String {
+pub(super) fn junit(account: &CheckedCorpus) -> String {
     let (suite, tests) = (xml(&account.allocator), account.traces.len());
     let [failures, errors] = [Standing::Failed, Standing::Error].map(|kind| account.count(kind));
     let seconds = account
@@ -62,7 +62,7 @@ pub(super) fn junit(account: &Account) -> String {
     lines.join("\n") + "\n  </testsuite>\n</testsuites>"
 }
 
-pub(super) fn markdown(account: &Account) -> String {
+pub(super) fn markdown(account: &CheckedCorpus) -> String {
     let verdict = if account.passed() { "passed" } else { "FAILED" };
     let mut page = format!(
         "## replay check {verdict}\n\n{}",

@@ -11,7 +11,7 @@ use super::{Status, terminal};
 use crate::Error;
 use crate::allocator::Allocator;
 use crate::gate::against::Against;
-use crate::gate::{Account, Check, Standard, Standing, corpus};
+use crate::gate::{Check, CheckedCorpus, Standard, Standing, corpus};
 use crate::system::output;
 use crate::verify::Subject;
 use crate::worker::{Limits, Worker};
@@ -89,7 +89,7 @@ fn parse_shard(text: &str) -> Result<(usize, usize), &'static str> {
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     let mut members = corpus::find(&args.paths)?;
     let files = [
-        (&args.junit, formats::junit as fn(&Account) -> String),
+        (&args.junit, formats::junit as fn(&CheckedCorpus) -> String),
         (&args.markdown, formats::markdown),
     ];
     let files: Vec<_> = files
@@ -138,7 +138,7 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     }
 }
 
-fn check(args: &Args, members: &[corpus::Member]) -> Result<Account, Error> {
+fn check(args: &Args, members: &[corpus::Member]) -> Result<CheckedCorpus, Error> {
     let limits = Limits {
         timeout: args.timeout.timeout,
         memory: args.budget.bytes(),
@@ -181,7 +181,7 @@ fn check(args: &Args, members: &[corpus::Member]) -> Result<Account, Error> {
     };
     let bar = terminal::progress(members.len() as u64);
     bar.tick();
-    Ok(Account {
+    Ok(CheckedCorpus {
         traces: check.run(members, || bar.inc(1)),
         allocator: args.allocator.to_string(),
         against: against.as_ref().map(|it| it.workers[0].setup.clone()),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::Error;
 use crate::cli::{figures, measuring};
 use crate::compare::Figure;
-use crate::tune::{Advice, Judgement, Live, Saving, Tradeoff, Tuning};
+use crate::tune::{Advice, Live, LiveResult, Saving, Tradeoff, Tuning};
 
 /// The first trace's results, with the keys that hold for all traces. With several traces, it also
 /// lists each one's results.
@@ -72,11 +72,11 @@ fn of_live(live: &Live) -> Value {
         })
     });
     let (judgement, cause) = match &live.judgement {
-        Judgement::Confirmed => ("confirmed", None),
-        Judgement::NoGain => ("no_gain", None),
-        Judgement::TooSlow => ("too_slow", None),
-        Judgement::Broken(cause) => ("broken", Some(cause)),
-        Judgement::Unknown(cause) => ("unknown", Some(cause)),
+        LiveResult::Confirmed => ("confirmed", None),
+        LiveResult::NoGain => ("no_gain", None),
+        LiveResult::TooSlow => ("too_slow", None),
+        LiveResult::Broken(cause) => ("broken", Some(cause)),
+        LiveResult::Unknown(cause) => ("unknown", Some(cause)),
     };
     json!({
         "judgement": judgement,

@@ -20,7 +20,7 @@ use crate::report::{Analysis, Survey, notable, tradeoff};
 use crate::sites::Frame;
 use crate::steps::Source;
 use crate::system::{interrupt, output};
-use crate::tune::{self, Launcher, Live, Order, Program, Request, Subject, Tuning};
+use crate::tune::{self, Launcher, Live, Order, Program, Request, TunedTrace, Tuning};
 use crate::verify::history;
 use crate::worker::{Limits, Worker};
 
@@ -137,7 +137,7 @@ fn search(args: &Args) -> Result<(Tuning, Option<Live>), Error> {
         .chain(args.more.iter().cloned());
     let subjects = paths.map(|path| {
         let source = args.budget.apply(args.input.open_at(&path)?);
-        let subject = Subject::new(&source).map_err(|it| history::explain_error(&source, it))?;
+        let subject = TunedTrace::new(&source).map_err(|it| history::explain_error(&source, it))?;
         Ok(subject.at(path))
     });
     let subjects = subjects.collect::<Result<Vec<_>, Error>>()?;

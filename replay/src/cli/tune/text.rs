@@ -5,7 +5,7 @@ use crate::cli::{figures, measuring};
 use crate::compare::Figure;
 use crate::system::units::{Bytes, Seconds, counted};
 use crate::tune::{
-    Advice, Choice, Deployment, Judgement, LEAST_GAIN, Live, Saving, Tradeoff, Tuning,
+    Advice, Choice, Deployment, LEAST_GAIN, Live, LiveResult, Saving, Tradeoff, Tuning,
 };
 
 /// `has_command` says that the user gave the real program.
@@ -190,22 +190,22 @@ fn live_runs(live: &Live) -> String {
     let [recorded, best] = &live.predicted;
     let name = &best.name;
     let judgement = match &live.judgement {
-        Judgement::Confirmed if live.has_judged_time() => {
+        LiveResult::Confirmed if live.has_judged_time() => {
             "The live runs bear the prediction out.".to_owned()
         }
-        Judgement::Confirmed => {
+        LiveResult::Confirmed => {
             "The live runs bear the gain out, but are too few to judge the time.".to_owned()
         }
-        Judgement::NoGain => {
+        LiveResult::NoGain => {
             format!("The live runs do not bear {name} out: it gains nothing beyond the noise.")
         }
-        Judgement::TooSlow => {
+        LiveResult::TooSlow => {
             format!("The live runs do not bear {name} out: it adds more time than is allowed.")
         }
-        Judgement::Broken(how) => {
+        LiveResult::Broken(how) => {
             format!("The live runs do not bear {name} out: under it, the command {how}.")
         }
-        Judgement::Unknown(why) => format!("Warning: The live runs confirm nothing, as {why}."),
+        LiveResult::Unknown(why) => format!("Warning: The live runs confirm nothing, as {why}."),
     };
     let failure = (live.failure.iter())
         .map(|how| format!("Warning: Under its present set-up, the command {how}."));

@@ -13,7 +13,7 @@ const INTERVALS: u64 = 20_000;
 
 /// The live heap at some time.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Reading {
+struct CounterValues {
     time: u64,
     bytes: u64,
     blocks: u64,
@@ -29,7 +29,7 @@ pub(super) struct Timeline<'a> {
     interval: u64,
     interval_end: u64,
     /// The readings of this interval with the most bytes and the latest time, once it has any.
-    readings: Option<(Reading, Reading)>,
+    readings: Option<(CounterValues, CounterValues)>,
     /// The earliest time for the next reading. Of two at one time, a viewer shows only the second.
     free_from: u64,
 }
@@ -107,7 +107,7 @@ impl Sink for Timeline<'_> {
             self.emit(&json!({"ph": "i", "s": "p", "pid": pid, "ts": time, "name": name}))?;
         }
         self.lives.apply(op, |_| ());
-        let now = Reading {
+        let now = CounterValues {
             time,
             bytes: self.lives.bytes,
             blocks: self.lives.blocks,

@@ -14,7 +14,7 @@ use crate::Error;
 use crate::engine::{Fault, Finding};
 use crate::steps::{Probe, Translation};
 use crate::system::machine;
-use crate::verify::survey::{ROOMY, SUPPORTED_ALIGNMENT};
+use crate::verify::survey::{GROWING_HEAP_BYTES, SUPPORTED_ALIGNMENT};
 use crate::verify::{self, Subject, Trial};
 use crate::worker::Limits;
 
@@ -30,7 +30,7 @@ const SHRINKING: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(20
 /// many times.
 const MOST_THRIFT: u32 = 6;
 /// A heap that grows must be able to grant this many bytes in all, even if it reuses none.
-const LITTLE: u64 = 8 << 20;
+const LEAST_GRANTED_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
@@ -64,9 +64,9 @@ struct Found {
 
 /// How far one workload has got.
 #[derive(Clone, Copy, Default)]
-struct Standing {
+struct WorkloadState {
     turns: u64,
-    thrift: u32,
+    memory_halvings: u32,
     has_failed: bool,
 }
 
@@ -133,7 +133,7 @@ impl Run<'_, '_> {
     /// Gives each workload a turn, round after round. The first failure makes its round the last.
     fn search(&mut self, observer: Observer<'_>) -> Result<(), Error> {
         let suitable = WORKLOADS.iter().filter(|it| (it.suits)(self.traits));
-        let mut workloads: Vec<_> = suitable.map(|it| (it, Standing::default())).collect();
+        let mut workloads: Vec<_> = suitable.map(|it| (it, WorkloadState::default())).collect();
         let mut seeds = fastrand::Rng::with_seed(self.settings.seed);
         while self.found.is_empty() {
             for (workload, standing) in workloads.iter_mut().filter(|it| !it.1.has_failed) {
@@ -178,7 +178,8 @@ impl Run<'_, '_> {
             Some((&Action::Realloc { size, align }, _)) => (size, align, false, None),
             _ => return Ok(false),
         };
-        let may_run_out = self.traits.largest < ROOMY || machine::has_address_space_limit();
+        let may_run_out =
+            self.traits.largest < GROWING_HEAP_BYTES || machine::has_address_space_limit();
         if may_run_out || u64::from(align) > SUPPORTED_ALIGNMENT {
             return Ok(false);
         }
@@ -191,7 +192,9 @@ impl Run<'_, '_> {
             }
             _ => 0,
         };
-        if calls.iter().all(is_plain) && calls[..=refused].iter().map(cost).sum::<u64>() < LITTLE {
+        if calls.iter().all(is_plain)
+            && calls[..=refused].iter().map(cost).sum::<u64>() < LEAST_GRANTED_BYTES
+        {
             return Ok(true);
         }
         let action = Action::Alloc {
@@ -218,11 +221,12 @@ impl Run<'_, '_> {
     fn take_turn(
         &mut self,
         workload: &Workload,
-        standing: &mut Standing,
+        standing: &mut WorkloadState,
         seed: u64,
     ) -> Result<Option<Found>, Error> {
         let _phase = tracing::info_span!("workload", name = workload.name).entered();
-        let mut calls = workload.generate(self.traits, seed, standing.turns, standing.thrift);
+        let mut calls =
+            workload.generate(self.traits, seed, standing.turns, standing.memory_halvings);
         standing.turns += 1;
         let records = render(&mut calls);
         if !calls.iter().any(|call| call.action.makes_blocks()) {
@@ -245,7 +249,7 @@ impl Run<'_, '_> {
         };
         if has_run_out {
             self.coverage.traces_cut_short += 1;
-            standing.thrift = MOST_THRIFT.min(standing.thrift + 1);
+            standing.memory_halvings = MOST_THRIFT.min(standing.memory_halvings + 1);
             return Ok(None);
         }
         Ok(Some(Found {

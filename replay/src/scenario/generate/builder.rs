@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::Traits;
 use crate::scenario::call::{Action, Call, Life};
 use crate::steps::{Function, Op, Probe, Via, malloc_alignment};
-use crate::verify::survey::ROOMY;
+use crate::verify::survey::GROWING_HEAP_BYTES;
 
 /// The most bytes that a trace has live, apart from sparse blocks.
 const MOST_LIVE: u64 = 64 << 20;
@@ -60,7 +60,12 @@ pub(super) struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub(super) fn new(traits: &'a Traits, seed: u64, turn: u64, thrift: u32) -> Builder<'a> {
+    pub(super) fn new(
+        traits: &'a Traits,
+        seed: u64,
+        turn: u64,
+        memory_halvings: u32,
+    ) -> Builder<'a> {
         Builder {
             traits,
             rng: Rng::with_seed(seed),
@@ -69,7 +74,7 @@ impl<'a> Builder<'a> {
             micros: 0,
             pool: None,
             sparse_from: u64::MAX,
-            room: (traits.room / 2).min(MOST_LIVE) >> thrift,
+            room: (traits.room / 2).min(MOST_LIVE) >> memory_halvings,
             live: 0,
             calls: Vec::new(),
         }
@@ -136,7 +141,7 @@ impl<'a> Builder<'a> {
 
     /// Counts a block against the room, and returns its cost if it fits.
     fn admit(&mut self, size: u64, align: u64) -> Option<u64> {
-        let is_free_of_charge = self.traits.room >= ROOMY && size >= self.sparse_from;
+        let is_free_of_charge = self.traits.room >= GROWING_HEAP_BYTES && size >= self.sparse_from;
         let cost = if is_free_of_charge {
             0
         } else {

@@ -25,9 +25,15 @@ pub(super) struct Workload {
 
 impl Workload {
     /// The same arguments give the same trace. `turn` counts this workload's traces, and a higher
-    /// `thrift` takes less memory.
-    pub(super) fn generate(&self, traits: &Traits, seed: u64, turn: u64, thrift: u32) -> Vec<Call> {
-        let mut builder = Builder::new(traits, seed, turn, thrift);
+    /// `memory_halvings` takes less memory.
+    pub(super) fn generate(
+        &self,
+        traits: &Traits,
+        seed: u64,
+        turn: u64,
+        memory_halvings: u32,
+    ) -> Vec<Call> {
+        let mut builder = Builder::new(traits, seed, turn, memory_halvings);
         (self.write)(&mut builder);
         builder.finish()
     }

@@ -8,7 +8,7 @@ use crate::Error;
 use crate::scenario::source_of;
 use crate::steps::{Function, Tape, Translation};
 use crate::system::machine;
-use crate::verify::survey::{MOST_ALIGNMENT, MOST_SIZE, ROOMY, Reply, Survey};
+use crate::verify::survey::{GROWING_HEAP_BYTES, MOST_ALIGNMENT, MOST_SIZE, Reply, Survey};
 use crate::verify::{self, Subject, Trial};
 
 /// A fixed heap up to this size must merge what is freed. A larger one may be a reservation that is
@@ -57,7 +57,9 @@ impl Traits {
         let basics = ask(Survey::Functions)?;
         let largest = ask(Survey::Largest)?.numbers.pop();
         let room = match largest {
-            Some(size @ 1..ROOMY) => ask(Survey::Room(size.div_ceil(2)))?.numbers.pop(),
+            Some(size @ 1..GROWING_HEAP_BYTES) => {
+                ask(Survey::Room(size.div_ceil(2)))?.numbers.pop()
+            }
             _ => None,
         };
         let can_align = !subject.is_malloc() || basics.functions.contains(&Function::PosixMemalign);
@@ -118,7 +120,7 @@ impl Traits {
 
     /// Whether it runs out sooner than the machine does.
     pub(in crate::scenario) fn is_fixed(&self) -> bool {
-        self.is_known && self.room < ROOMY / 2
+        self.is_known && self.room < GROWING_HEAP_BYTES / 2
     }
 
     /// Whether the work may use this function. Any heap can do what the four basic ones do.

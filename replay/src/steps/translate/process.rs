@@ -244,7 +244,7 @@ impl Source {
             let events = self.processes.iter().map(|it| it.events[1]).max();
             let slots_left = events.unwrap_or(0).saturating_mul(COPIED_SLOTS_PER_EVENT) as usize;
             // A fault in another process is no reason to refuse the chosen one.
-            if let Ok((all, _)) = tree::translate(&self, &mut tree::Thrifty { slots_left }) {
+            if let Ok((all, _)) = tree::translate(&self, &mut tree::CopyLimit { slots_left }) {
                 (self.processes, self.tree_peak) = (all.processes, all.tree_peak);
             }
         }

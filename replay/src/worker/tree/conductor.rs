@@ -10,7 +10,7 @@ use rustix::process::{
     setrlimit,
 };
 
-use super::{CONDUCTORS_BELL, Membership, Order, Status};
+use super::{CONDUCTORS_BELL, Membership, Status, WorkerOrder};
 use crate::Error;
 use crate::engine::{Finding, Outcome, Stop};
 use crate::steps::Tape;
@@ -133,9 +133,9 @@ impl<'a, J: Job> Conductor<'a, J> {
 
     fn fork(&mut self, parent: usize, member: usize, cue: &Cue) -> Result<(), Stop> {
         let (shape, bell) = (self.tree.members[member].shape, self.take_bell()?);
-        self.order(parent, &Order::Fork { shape, bell })?;
+        self.order(parent, &WorkerOrder::Fork { shape, bell })?;
         self.await_turn(parent)?;
-        let pid = self.board.newborn().load(SeqCst) as u32;
+        let pid = self.board.child_pid().load(SeqCst) as u32;
         let parent = &self.running[&parent];
         let descent = (parent.family, parent.group);
         self.enter(member, pid, bell, descent, parent.exempt_bytes)?;
@@ -143,11 +143,11 @@ impl<'a, J: Job> Conductor<'a, J> {
     }
 
     fn end(&mut self, member: usize) -> Result<Outcome<J::Seen>, Stop> {
-        self.order(member, &Order::End)?;
+        self.order(member, &WorkerOrder::End)?;
         let (progress, limits) = (self.board.progress(), self.worker.limits);
         let running = self.running.get_mut(&member).ok_or_else(lost)?;
         let ending = watch(&mut running.child, progress, limits, Child::wait)?;
-        self.bury(member, ending)
+        self.collect_outcome(member, ending)
     }
 
     fn take_bell(&mut self) -> Result<usize, Error> {
@@ -185,7 +185,7 @@ impl<'a, J: Job> Conductor<'a, J> {
     }
 
     fn play(&mut self, member: usize, horizon: Horizon, micros: u64) -> Result<(), Stop> {
-        self.order(member, &Order::Play { horizon, micros })?;
+        self.order(member, &WorkerOrder::Play { horizon, micros })?;
         self.await_turn(member)?;
         let message = self.board.take(Message::Status);
         let message = message.map_err(Error::io(CONDUCTING))?.unwrap_or_default();
@@ -199,7 +199,7 @@ impl<'a, J: Job> Conductor<'a, J> {
         Ok(())
     }
 
-    fn order(&mut self, member: usize, order: &Order) -> Result<(), Error> {
+    fn order(&mut self, member: usize, order: &WorkerOrder) -> Result<(), Error> {
         let running = self.running.get(&member).ok_or_else(lost)?;
         let posted = self.board.post(Message::Request, &wire::encode(order)?);
         posted.map_err(Error::io(CONDUCTING))?;
@@ -222,12 +222,12 @@ impl<'a, J: Job> Conductor<'a, J> {
                 running.exempt_bytes = board.progress().exempted();
                 Ok(())
             }
-            Some(ending) => self.bury(member, ending).and(Err(lost().into())),
+            Some(ending) => self.collect_outcome(member, ending).and(Err(lost().into())),
         }
     }
 
     /// Takes the outcome of a process that has ended, or that must be ended for a finding.
-    fn bury(
+    fn collect_outcome(
         &mut self,
         member: usize,
         ending: Result<Ending, Box<Finding>>,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CONDUCTORS_BELL, Order, Status};
+use super::{CONDUCTORS_BELL, Status, WorkerOrder};
 use crate::Error;
 use crate::engine::{Fault, Outcome, Replay, Stop, Threads, Watcher};
 use crate::system::fork::{Side, fork_for};
@@ -44,7 +44,7 @@ pub(crate) fn take_turns<'heap, W: Watcher>(
         board.ring(CONDUCTORS_BELL);
         loop {
             match take_order(board, bell)? {
-                Order::Play { horizon, micros } => {
+                WorkerOrder::Play { horizon, micros } => {
                     let faults = clock::page_faults();
                     player.stop_at(horizon);
                     replay.advance(&mut player, micros, watcher)?;
@@ -55,16 +55,16 @@ pub(crate) fn take_turns<'heap, W: Watcher>(
                     let message = wire::encode(&status).map_err(Error::from)?;
                     (board.post(Message::Status, &message)).map_err(Error::io(TALKING))?;
                 }
-                Order::Fork {
+                WorkerOrder::Fork {
                     shape,
                     bell: childs_bell,
                 } => {
                     // SAFETY: the crew sleeps between turns. So does the parent, until the conductor
                     // has heard from the child.
-                    let side = unsafe { fork_for(membership.supervisor, board.newborn()) };
+                    let side = unsafe { fork_for(membership.supervisor, board.child_pid()) };
                     match side.map_err(Error::io("forking a worker"))? {
                         Side::Parent => {}
-                        Side::Bereft => {
+                        Side::ChildDied => {
                             let finding = stopped(Fault::Crash, task.progress, "crashed in a fork");
                             return Err(Stop::Found(finding));
                         }
@@ -83,7 +83,7 @@ pub(crate) fn take_turns<'heap, W: Watcher>(
                         }
                     }
                 }
-                Order::End => return Ok(()),
+                WorkerOrder::End => return Ok(()),
             }
             board.ring(CONDUCTORS_BELL);
         }
@@ -91,7 +91,7 @@ pub(crate) fn take_turns<'heap, W: Watcher>(
 }
 
 /// It allocates nothing until the bell has rung.
-fn take_order(board: &Board, bell: usize) -> Result<Order, Error> {
+fn take_order(board: &Board, bell: usize) -> Result<WorkerOrder, Error> {
     while !board.hear(bell, None) {}
     let order = board.take(Message::Request).map_err(Error::io(TALKING))?;
     Ok(wire::decode(&order.unwrap_or_default())?)

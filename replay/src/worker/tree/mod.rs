@@ -1,6 +1,6 @@
 //! Replaying a tree of processes: one worker for each, and a real fork for each logged one.
 //!
-//! The workers take turns. A [`Conductor`] in the supervisor gives one of them an [`Order`], and
+//! The workers take turns. A [`Conductor`] in the supervisor gives one of them an [`WorkerOrder`], and
 //! waits for its [`Status`] while all the others sleep. So they can all share one board.
 
 mod conductor;
@@ -17,7 +17,7 @@ use crate::steps::{Moment, Shape};
 const CONDUCTORS_BELL: usize = MAX_RUNNING;
 
 #[derive(Serialize, Deserialize)]
-enum Order {
+enum WorkerOrder {
     /// Make the steps up to the horizon, and let the time pass until `micros`.
     Play {
         horizon: Horizon,

@@ -5,9 +5,9 @@ use crate::steps::{Block, Op, Slot};
 
 /// The blocks of one process: by slot, the block's number in the [`Holdings`].
 #[derive(Clone, Default)]
-pub(super) struct Held(Vec<Option<u32>>);
+pub(super) struct ProcessBlocks(Vec<Option<u32>>);
 
-impl Held {
+impl ProcessBlocks {
     pub(super) fn slots(&self) -> usize {
         self.0.len()
     }
@@ -41,7 +41,7 @@ impl Holdings {
 
     /// Follows a step of the process that has `held`.
     #[inline]
-    pub(super) fn apply(&mut self, held: &mut Held, op: &Op) {
+    pub(super) fn apply(&mut self, held: &mut ProcessBlocks, op: &Op) {
         if let Some(block) = op.born() {
             self.add(held, block, 0);
         } else if let Some(block) = op.died() {
@@ -62,7 +62,7 @@ impl Holdings {
     }
 
     /// What a child of the process that has `held` starts with.
-    pub(super) fn fork(&mut self, held: &Held) -> Held {
+    pub(super) fn fork(&mut self, held: &ProcessBlocks) -> ProcessBlocks {
         for &number in held.0.iter().flatten() {
             self.blocks[number].holders += 1;
         }
@@ -70,13 +70,13 @@ impl Holdings {
     }
 
     /// The process that has `held` ends.
-    pub(super) fn end(&mut self, mut held: Held) {
+    pub(super) fn end(&mut self, mut held: ProcessBlocks) {
         for slot in 0..held.slots() {
             self.let_go(&mut held, slot as Slot);
         }
     }
 
-    fn add(&mut self, held: &mut Held, block: &Block, touched: u64) {
+    fn add(&mut self, held: &mut ProcessBlocks, block: &Block, touched: u64) {
         let (size, slot) = (block.size, block.slot as usize);
         let used = if block.sparse {
             touched.min(size)
@@ -96,7 +96,7 @@ impl Holdings {
     }
 
     /// Returns the bytes of the block that were used.
-    fn let_go(&mut self, held: &mut Held, slot: Slot) -> u64 {
+    fn let_go(&mut self, held: &mut ProcessBlocks, slot: Slot) -> u64 {
         let Some(number) = held.0[slot as usize].take() else {
             return 0;
         };

@@ -9,7 +9,7 @@ mod shares;
 use hashbrown::HashMap;
 use heapreplay_format::{Address, Record};
 
-use self::holdings::{Held, Holdings};
+use self::holdings::{Holdings, ProcessBlocks};
 pub(super) use self::shares::Shares;
 use super::process::Ending;
 use super::refusal::Refusal;
@@ -44,7 +44,7 @@ impl Sink for () {}
 
 struct Running {
     translator: Translator,
-    held: Held,
+    held: ProcessBlocks,
     /// When its used bytes were at their most so far.
     peak: Option<Moment>,
 }
@@ -186,7 +186,7 @@ impl<S: Sink> Pass<'_, S> {
             None => (
                 Action::Start(index),
                 Translator::new(self.source.memory_budget),
-                Held::default(),
+                ProcessBlocks::default(),
             ),
         };
         self.inherited.insert(index, held.slots());
@@ -323,7 +323,7 @@ fn refused(source: &Source, at: Moment, refusal: Refusal) -> Error {
 }
 
 /// Stops a pass whose forks copy far more slots than the trace has events.
-pub(super) struct Thrifty {
+pub(super) struct CopyLimit {
     pub(super) slots_left: usize,
 }
 
@@ -331,7 +331,7 @@ pub(super) struct Thrifty {
 #[error("the forks inherit too many blocks")]
 struct TooCostly;
 
-impl Sink for Thrifty {
+impl Sink for CopyLimit {
     fn start(&mut self, _: usize, slots: usize) -> Result<(), Error> {
         self.slots_left = self.slots_left.checked_sub(slots).ok_or(TooCostly)?;
         Ok(())
