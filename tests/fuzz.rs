@@ -93,6 +93,7 @@ faults! {
     fuzzed fork_shared: overwritten;
     fixed lost_merge: lost_space;
     fixed lost_padding: lost_space;
+    fixed forgets_when_full: overlap | overwritten | crash;
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::shrink::{self, Monitor, Phase};
 use super::source_of;
 use crate::Error;
 use crate::engine::{Fault, Finding};
-use crate::steps::{Probe, Translation};
+use crate::steps::{Attempt, Function, Probe, Translation};
 use crate::system::machine;
 use crate::verify::survey::{GROWING_HEAP_BYTES, SUPPORTED_ALIGNMENT};
 use crate::verify::{self, Subject, Trial};
@@ -218,6 +218,44 @@ impl Run<'_, '_> {
             .is_some_and(|it| it.fault == Fault::FailedCall))
     }
 
+    /// A fault may be the heap's answer to being full, where the mended heap will refuse. So the
+    /// call that failed becomes an attempt, if the fault still shows then.
+    fn allow_refusal(
+        &self,
+        calls: &mut Vec<Call>,
+        failed: usize,
+        finding: &Finding,
+    ) -> Result<(), Error> {
+        let Some(Call {
+            action: Action::Alloc { size, align, .. },
+            parent: None,
+            ..
+        }) = calls.get(failed)
+        else {
+            return Ok(());
+        };
+        let (size, align) = (*size, u64::from(*align));
+        let attempt = Attempt {
+            function: Function::usual(size, align, false),
+            size,
+            argument: Function::PosixMemalign.alignment_argument(align),
+            from: 0,
+        };
+        let mut changed = calls[..=failed].to_vec();
+        changed[failed].action = Action::Probe(Probe::Attempt { pool: 0, attempt });
+        let tape = Translation::new(&source_of(render(&mut changed), u64::MAX)?)?.tape;
+        let outcome = verify::once(
+            self.subject,
+            &tape,
+            Trial::in_turn(),
+            self.subject.limits.timeout,
+        )?;
+        if outcome.finding.is_some_and(|it| it.is_like(finding)) {
+            *calls = changed;
+        }
+        Ok(())
+    }
+
     fn take_turn(
         &mut self,
         workload: &Workload,
@@ -251,6 +289,10 @@ impl Run<'_, '_> {
             self.coverage.traces_cut_short += 1;
             standing.memory_halvings = MOST_THRIFT.min(standing.memory_halvings + 1);
             return Ok(None);
+        }
+        let failed = done.len();
+        if self.traits.is_fixed() {
+            self.allow_refusal(&mut calls, failed, &finding)?;
         }
         Ok(Some(Found {
             workload: workload.name,
