@@ -46,6 +46,9 @@ macro_rules! events {
         ///
         /// You can build any variant, so none will ever gain a field. New information comes as new
         /// events, which an older reader of `.evlog` takes as [`Event::Unknown`].
+        ///
+        /// In the text form, a variant's name is in lower case with hyphens, as in `pool-create`.
+        /// Its fields have the names that they have here.
         #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
         pub enum Event {
@@ -175,7 +178,8 @@ events! {
         /// The command line.
         command: Text,
     }
-    /// A process image ends. With no field set, how it ended is not known.
+    /// A process image ends. With no field set, how it ended is not known. Its time may be before
+    /// that of other processes' earlier records.
     11 "process-end" ProcessEnd {
         /// The exit status, if it exited.
         status: Option<u32>,
@@ -359,7 +363,8 @@ events! {
     50 "module-load" ModuleLoad {
         /// Its lowest address.
         address: Address,
-        /// The length of the range that it covers.
+        /// The length of the range that it covers. With 0, the event only says that the program is
+        /// linked with the file.
         size: u64,
         /// What was added to the addresses in the file.
         bias: Address,

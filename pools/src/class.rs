@@ -89,6 +89,20 @@ impl Key {
 ///
 /// Settings that are left out have their defaults. [`Display`](fmt::Display) writes them all,
 /// except `fence`, `header` and `newest-first` at their defaults.
+///
+/// `mvff` searches a B+-tree, in amortized logarithmic time. It alone has buffers: an allocation
+/// point gets the whole of the largest free range. On the other classes, each reserve allocates
+/// under the pool's lock.
+///
+/// `mvff`, `mv` and `mfs` can choose the addresses that the Memory Pool System does. It has no rule
+/// for these cases, so ours are:
+///
+/// - A block of size 0 takes one unit, and so has an address of its own.
+/// - `mvff` resizes a block where it lies if it shrinks or the memory after it is free.
+/// - For an alignment above the pool's, `mvff` and `mv` try the first range that is large enough,
+///   and then the first that is large enough however it is aligned.
+///
+/// A call that fails changes no later placement, except that a failed reserve has emptied its buffer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Class {
     pub(crate) kind: Kind,

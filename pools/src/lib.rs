@@ -16,6 +16,35 @@
 //! assert_eq!(arena.in_use(), 16 << 10);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Checked mode
+//!
+//! With the feature `checked`, pools and allocation points panic at the first misuse, before it
+//! reaches the heap. Each call then takes a backtrace, which costs microseconds. Without the feature
+//! none of this is compiled. It catches:
+//!
+//! - a commit without a reserve, a second reserve, and a reserve that is never committed;
+//! - a double free;
+//! - a free, realloc or truncation with the wrong size, alignment or pool, or of something that is
+//!   not a block;
+//! - dropping a pool's last handle under a live allocation point.
+//!
+//! The message ends with the thread's last five transitions. Their backtraces are symbolised only
+//! then.
+//!
+//! ```text
+//! double free: free of block 0x7f5a40000000 in pool 2
+//!   thread:   main (ThreadId(1))
+//!   expected: live (40 bytes, aligned to 16)
+//!   actual:   freed
+//! this thread's last transitions, newest first:
+//! #1 free of block 0x7f5a40000000 in pool 2: live (40 bytes, aligned to 16) -> freed
+//!    ...
+//!    3: app::main
+//!              at ./src/main.rs:7:19
+//! #2 alloc of block 0x7f5a40000000 in pool 2: absent -> live (40 bytes, aligned to 16)
+//!    ...
+//! ```
 
 // Imports point down this list: point, pool, buffer, classes, class, arena, ranges, the rest.
 mod arena;

@@ -29,6 +29,8 @@ pub enum Rank {
 }
 
 /// Hears every operation on an arena and on all that is in it.
+///
+/// With no observer, the cost is a predictable branch in each call.
 pub trait Observer: Send + Sync {
     /// Called on the thread that did the operation, before the operation returns. Any details that
     /// it caused, such as the grant of an extent, are reported first.

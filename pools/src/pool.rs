@@ -80,6 +80,8 @@ impl Pool {
     }
 
     /// Makes a pool of your own heap. The arena's observer hears its operations.
+    ///
+    /// The pool gives the heap a lock, allocation points and checked mode.
     pub fn over(arena: &Arena, heap: impl Heap + Send + 'static) -> Pool {
         let made = Pool::around(arena, Box::new(heap));
         let pool = Some(made.identity());
@@ -276,6 +278,10 @@ impl Pool {
     }
 
     /// See [`Heap::position`].
+    ///
+    /// On our classes it is the block's place in its arena, wherever the system maps the memory. It
+    /// may differ between runs in two cases: for a client arena's blocks that are aligned to more
+    /// than a grain, and in an arena that the system refused memory.
     pub fn position(&self, block: NonNull<u8>) -> Option<usize> {
         self.shared.lock().heap.position(block)
     }

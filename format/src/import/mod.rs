@@ -1,5 +1,13 @@
 //! Other tools' traces. An importer only turns its format into records: matching frees with
 //! allocations, and counting what does not match, is left to whoever reads them.
+//!
+//! The importers were last checked against these sources:
+//!
+//! - valgrind 3.27.1, and glibc 2.43;
+//! - heaptrack 1.5.0, and a later snapshot that writes file version 3;
+//! - Android's writer of November 2024;
+//! - `LogAlloc.cpp` and `logalloc_munge.py` of an undated fork of Firefox;
+//! - the version number of Mono's protocol, which is 2.
 
 pub(crate) mod android;
 pub(crate) mod heaptrack;

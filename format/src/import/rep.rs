@@ -1,4 +1,7 @@
 //! The malloc lab's `.rep`: a header of numbers, then `a ID SIZE`, `r ID SIZE` and `f ID`.
+//!
+//! `f -1` is `free(NULL)`, `r` of an unused id allocates, and `r ID 0` frees. A missing size repeats
+//! the one before.
 
 use hashbrown::HashSet;
 

@@ -54,6 +54,8 @@ impl ArenaSettings {
     }
 
     /// Sets whether a virtual-memory arena keeps each pool's extents together.
+    ///
+    /// If so, each pool has one of 16 zones to itself, and a `slab` has two. Further pools share them.
     pub fn zoned(self, zoned: bool) -> ArenaSettings {
         ArenaSettings { zoned, ..self }
     }
@@ -131,11 +133,21 @@ impl Drop for Shared {
 }
 
 /// A source of memory for pools. Clones are handles to one arena, and its pools keep it alive.
+///
+/// An arena grants extents to pools in whole grains. Memory that pools have returned, and that the
+/// system has not yet got back, is *spare*. Besides the [limit](Arena::set_spare_limit) on it, spare
+/// memory is shed when it takes [`committed`](Arena::committed) past the highest
+/// [`in_use`](Arena::in_use) so far by more than a margin. The margin starts at 128 KiB and widens
+/// each time. Bookkeeping comes from the global allocator and is not counted.
 #[derive(Clone)]
 pub struct Arena(Arc<Shared>);
 
 impl Arena {
-    /// Makes an arena of virtual memory.
+    /// Makes an arena of virtual memory, which grows past its first size.
+    ///
+    /// It reserves 64 GiB of address space, which shows in VSZ and costs no memory. Under
+    /// `ulimit -v` or `-d`, with `vm.overcommit_memory=2`, or with 512 arenas alive, it maps only
+    /// what it needs. It declines transparent huge pages, and returns pages with `MADV_DONTNEED`.
     pub fn new(mut settings: ArenaSettings) -> Result<Arena, Error> {
         if settings.grain.is_power_of_two() {
             settings.grain = settings.grain.max(os::page_size());
@@ -248,6 +260,7 @@ impl Arena {
     }
 
     /// Limits the memory that stays committed though no pool holds it. The default is 10 MiB.
+    /// Past the limit, spare memory is shed down to half of it.
     pub fn set_spare_limit(&self, limit: usize) {
         let mut state = self.lock();
         state.spare_limit = SpareLimit::Bytes(limit);

@@ -1,4 +1,18 @@
 //! Makes one event of each record, telling what the program did from what the MPS did for itself.
+//!
+//! These records are discarded:
+//!
+//! | Reason | Records |
+//! |---|---|
+//! | `internal pool` | of pools for the MPS's own structures, and for a debugging pool's tags |
+//! | `garbage collection` | of collections, and of collected pools, which log no frees |
+//! | `non-client buffer` | of the collector's buffers |
+//! | `duplicate buffer init` | a buffer's second and third init |
+//! | `unused end of buffer` | 1.118's free of what the next record says went unused |
+//! | `allocation of a buffer` | MV's allocation of a block whose reserve is logged too |
+//! | `refused extent` | an arena's refusal, which is all that a failed allocation logs |
+//! | `unfinished flush` | after the last clock sync of a cut log, where some categories are missing |
+//! | `detail` | segments, virtual memory, meters, strings and clock syncs |
 
 mod buffers;
 mod pools;
