@@ -58,8 +58,10 @@ fn commands_that_the_manual_only_mentions_have_no_unknown_flag() {
         for line in code_spans(&page).chain(unrun) {
             if let Some(line) = line.strip_prefix("replay ") {
                 let line = line.split(" > ").next().unwrap();
-                let line = line.replace("$SHARD", "1/2").replace("ADDR", "0x10");
+                let line = line.replace("\"$SHARD\"", "1/2").replace("ADDR", "0x10");
                 let line = line.replace("SHELL", "bash");
+                // It needs no trace, so with an installed library it would really run.
+                let line = line.replace("fuzz -a mimalloc", "fuzz -a ./missing.so");
                 let ran = empty.replay(&line.split_whitespace().collect::<Vec<_>>());
                 let is_fragment = ran.stderr.contains("required");
                 let parses = is_fragment || !ran.stderr.contains(REFUSED);
@@ -73,8 +75,10 @@ fn commands_that_the_manual_only_mentions_have_no_unknown_flag() {
 
 #[test]
 fn the_reference_has_every_command_flag_and_json_key() {
-    let reference = Page::read(repository("docs/reference.md"));
-    let words: Vec<_> = code_spans(&reference)
+    let reference = ["docs/reference.md", "docs/json.md"].map(|path| Page::read(repository(path)));
+    let words: Vec<_> = reference
+        .iter()
+        .flat_map(code_spans)
         .flat_map(str::split_whitespace)
         .collect();
     let pinned = [

@@ -72,10 +72,10 @@ fn readers_folder() -> Scratch {
     let scratch = Scratch::new();
     scratch.compile("app.c", "app", &[]);
     scratch.compile("planted_malloc.c", "libmine.so", &["-shared", "-fPIC"]);
-    std::os::unix::fs::symlink(repository("corpora"), scratch.path("corpora")).unwrap();
-    let setup = "cp app server && cp libmine.so libold.so && mkdir corpus && \
-                 replay record --stacks -o app.evlog -- ./app && cp app.evlog corpus";
-    shell(&scratch, setup).expect(0);
+    for folder in ["corpora", "tests"] {
+        std::os::unix::fs::symlink(repository(folder), scratch.path(folder)).unwrap();
+    }
+    shell(&scratch, "replay record --stacks -o app.evlog -- ./app").expect(0);
     scratch
 }
 
@@ -95,15 +95,12 @@ pub(crate) fn run_examples(packaged: bool) -> usize {
 }
 
 fn run_example(scratch: &Scratch, line: &str, shown: &str) {
-    let is = |command: &str| line.starts_with(&format!("replay {command} "));
-    // Only an allocator that fails gives something to shrink.
-    let fault = if is("shrink") { "FAULT=overlap" } else { "" };
-    let ran = shell(scratch, &format!("{fault} {line}"));
-    let ran = ran.expect(shown.contains("FAILED").into());
+    let is = |command: &str| line.contains(&format!("replay {command} "));
+    let ran = shell(scratch, line).expect(shown.contains("FAILED").into());
     let printed = ran.stdout + &ran.stderr;
-    // What these two print depends on the machine, but for the first word of each line.
-    let repeats = !is("record") && !is("compare");
-    let gist = |line: &str| match line.split_once(' ') {
+    // What these print depends on the machine, but for the first word of each line.
+    let repeats = !(is("record") || is("compare") || is("check") && line.contains(".so"));
+    let gist = |line: &str| match line.trim_start().split_once(' ') {
         Some((word, _)) if !repeats => word.to_owned(),
         _ => line.to_owned(),
     };
