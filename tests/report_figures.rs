@@ -29,7 +29,7 @@ fn what_threads_keep_for_themselves_is_counted_and_drawn() {
         let address = |block: u64| ((thread + 1) << 32) + 1024 * block;
         for block in 0..8192 {
             trace += &format!(
-                "thread={thread} alloc address={:#x} size=1000\n",
+                "thread={thread} alloc address={:#x} size=1016\n",
                 address(block)
             );
         }

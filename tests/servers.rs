@@ -102,7 +102,7 @@ fn touched_bytes_go_with_the_part_of_a_block_or_the_heap_that_goes() {
 #[test]
 fn mallopt_and_malloc_trim_reach_the_c_library() {
     let blocks = 0..=32 * 1024;
-    let filled: String = blocks.clone().map(|block| alloc(0, block, 1000)).collect();
+    let filled: String = blocks.clone().map(|block| alloc(0, block, 1016)).collect();
     let freed: String = blocks.rev().skip(1).map(|block| free(0, block)).collect();
     let last = |end: &str| memory(&format!("{filled}{freed}{end}"), "system")[2];
     assert_eq!([last(""), last("malloc-trim pad=0\n")], [32, 0]);

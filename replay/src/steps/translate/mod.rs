@@ -94,7 +94,7 @@ impl Steps {
             summary.processes.push(Process {
                 allocs: summary.calls.allocs,
                 image: 1,
-                end_micros: summary.micros.max(summary.lifetime[1]),
+                end_micros: summary.lifetime[1],
                 peak_bytes: (summary.recording.peak_bytes).or(Some(summary.calls.peak_live_bytes)),
                 ..only
             });
@@ -212,7 +212,7 @@ impl Feed {
         translator.at.event += 1;
         // A line of the text form that gives no time has time 0, so the last may not be the latest.
         let latest = &mut translator.summary.lifetime[1];
-        *latest = translator.at.micros.max(*latest);
+        *latest = record.micros.max(*latest);
         translator.at.micros = record.micros;
         if translator.at.event >= self.source.stop_at {
             return translator.discard(Discard::NotReached);

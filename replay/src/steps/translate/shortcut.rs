@@ -87,6 +87,8 @@ impl Translator {
         self.at.micros = records[..taken]
             .last()
             .map_or(at.micros, |last| last.micros);
+        let times = records[..taken].iter().map(|record| record.micros);
+        self.summary.lifetime[1] = times.fold(self.summary.lifetime[1], u64::max);
         taken
     }
 }
