@@ -48,15 +48,17 @@ fn both_stored_forms_give_back_every_kind_of_event() {
 }
 
 #[test]
-fn both_stored_forms_give_back_the_events_on_the_allocator_and_its_memory() {
-    let text = fs::read_to_string(repository("corpora/formats/version-1-memory.txt")).unwrap();
-    for sample in ["version-1-memory.evlog", "version-1-memory.txt"] {
-        assert_eq!(replay("dump", sample, &[]).stdout, text);
-        let events = &replay("run", sample, &["--json"]).json()["events"];
-        assert_eq!(
-            (&events["total"], &events["unknown"]),
-            (&json!(19), &json!(0))
-        );
+fn both_stored_forms_give_back_the_events_on_memory_and_the_probes() {
+    for (stem, total) in [("version-1-memory", 19), ("version-1-probes", 14)] {
+        let text = fs::read_to_string(repository(&format!("corpora/formats/{stem}.txt"))).unwrap();
+        for sample in [format!("{stem}.evlog"), format!("{stem}.txt")] {
+            assert_eq!(replay("dump", &sample, &[]).stdout, text);
+            let events = &replay("run", &sample, &["--json"]).json()["events"];
+            assert_eq!(
+                (&events["total"], &events["unknown"]),
+                (&json!(total), &json!(0))
+            );
+        }
     }
 }
 

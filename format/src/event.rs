@@ -554,4 +554,6 @@ events! {
     86 "race" Race {}
     /// From here on, verification uses all of each block that `malloc_usable_size` reports.
     87 "usable-sizes" UsableSizes {}
+    /// Anywhere in a trace for a small heap: a request that is refused ends the replay, and is no fault.
+    88 "may-run-out" MayRunOut {}
 }

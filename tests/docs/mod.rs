@@ -34,6 +34,7 @@ fn every_help_has_examples_that_parse() {
         let lines = examples.lines().filter_map(|line| line.strip_prefix("  "));
         let lines: Vec<_> = lines.collect();
         assert!(!lines.is_empty(), "{help}");
+        assert!(help.trim_end().ends_with(lines[lines.len() - 1]), "{help}");
         for line in lines {
             // A remark follows two spaces.
             let line = line.split("  ").next().unwrap();
@@ -42,6 +43,17 @@ fn every_help_has_examples_that_parse() {
             let ran = shell(&empty, line);
             assert!(!ran.stderr.contains(REFUSED), "{line}\n{}", ran.stderr);
         }
+    }
+}
+
+#[test]
+fn the_help_of_each_command_fits_a_screen() {
+    for command in commands() {
+        let args: Vec<_> = command.split_whitespace().chain(["--help"]).collect();
+        let help = Scratch::new().replay(&args).expect(0).stdout;
+        // With no command it lists the commands too.
+        assert!(command.is_empty() || help.lines().count() <= 36, "{help}");
+        assert!(help.lines().all(|line| line.len() <= 100), "{help}");
     }
 }
 

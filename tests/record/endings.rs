@@ -44,7 +44,9 @@ fn a_sudden_end_loses_no_call_and_is_passed_on() {
 fn main_can_return_while_threads_allocate_and_a_library_frees() {
     let scratch = build("endings.c");
     scratch.compile("record/early_library.c", "early.so", &["-shared", "-fPIC"]);
-    for _ in 0..200 {
+    // A fault here shows only now and then, so `.ci/slow/endings` asks for more runs.
+    let runs = std::env::var("ENDING_RUNS").map_or(10, |runs| runs.parse().unwrap());
+    for _ in 0..runs {
         let (_, log) = record(
             &scratch,
             "returns_under_threads",

@@ -135,7 +135,7 @@ fn nothing_is_written_after_the_disk_was_full() {
     }
 }
 
-/// A log of one block with these columns and true checksums, built as `docs/formats.md` says.
+/// A log of one block with these columns and true checksums, built as `src/evlog/mod.rs` says.
 fn log_of(columns: [&[u8]; 7]) -> Vec<u8> {
     fn put(bytes: &mut Vec<u8>, mut number: usize) {
         while number >= 0x80 {

@@ -24,7 +24,7 @@ fn bytes() -> impl Strategy<Value = Text> {
     ]
 }
 
-const KINDS: u8 = 50;
+const KINDS: u8 = 51;
 
 #[rustfmt::skip]
 fn event(kind: u8, [a, b, c, size, align, d]: [u64; 6], [text, other]: [Text; 2], flag: bool) -> Event {
@@ -81,6 +81,7 @@ fn event(kind: u8, [a, b, c, size, align, d]: [u64; 6], [text, other]: [Text; 2]
         46 => Event::Repeat { times: a },
         47 => Event::Race {},
         48 => Event::UsableSizes {},
+        49 => Event::MayRunOut {},
         _ => match a % 5 {
             0 => Event::Mark { text },
             1 => Event::Discarded { reason: text },

@@ -3,6 +3,7 @@
 mod backend;
 mod choice;
 mod control;
+mod deployment;
 mod entry;
 mod global;
 mod identity;
@@ -10,6 +11,7 @@ pub(crate) mod library;
 mod malloc;
 mod null;
 mod optional;
+mod recorded;
 mod settings;
 mod setup;
 mod variants;
@@ -19,6 +21,7 @@ use std::str::FromStr;
 
 pub(crate) use self::backend::Backend;
 pub(crate) use self::choice::ClassChoice;
+pub(crate) use self::deployment::Deployment;
 pub(crate) use self::entry::{Answer, Arguments, Entry};
 pub(crate) use self::identity::{Family, Identity, Version};
 pub(crate) use self::malloc::Malloc;
@@ -34,13 +37,13 @@ const CLASSES: [&str; 5] = ["mvff", "mv", "mfs", "slab", "bump"];
 pub(crate) struct Allocator {
     /// As the user gave it.
     name: String,
-    pub(crate) kind: AllocatorKind,
+    kind: AllocatorKind,
     /// Whether the variables of the user's own environment are kept from it.
     is_isolated: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum AllocatorKind {
+enum AllocatorKind {
     Pools(ClassChoice),
     /// The control: it does nothing, and its blocks have no memory behind them.
     Null,

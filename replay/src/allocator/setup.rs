@@ -145,7 +145,7 @@ impl Setup {
     }
 
     /// The variables that give a program this set-up, if it is of a malloc library.
-    pub(crate) fn deployment(&self) -> Option<Vec<Variable>> {
+    pub(super) fn variables(&self) -> Option<Vec<Variable>> {
         let preload = match Family::named(self.allocator.library()?) {
             Some(Family::Glibc) => None,
             _ => Some(("LD_PRELOAD".to_owned(), self.path.clone()?)),
@@ -160,20 +160,17 @@ impl Setup {
         )
     }
 
-    /// The [`deployment`](Setup::deployment), to put before a command in a shell.
-    pub(crate) fn shell_line(&self) -> Option<String> {
-        let words = self
-            .deployment()?
-            .into_iter()
-            .map(|(name, value)| Some(format!("{name}={}", shlex::try_quote(&value).ok()?)));
-        Some(words.collect::<Option<Vec<_>>>()?.join(" "))
+    /// Whether it preloads this file, by any of its names.
+    pub(crate) fn loads(&self, path: &str) -> bool {
+        let real = |path: &str| std::fs::canonicalize(path).unwrap_or_else(|_| path.into());
+        (self.path.as_deref()).is_some_and(|own| real(own) == real(path))
     }
 
-    /// Whether both are one version of one library, with the same settings in effect.
+    /// Whether both are one build of one library, with the same settings in effect.
     pub(crate) fn is_same_as(&self, other: &Setup) -> bool {
-        let is_same_library = match (self.identity, &self.path) {
-            (Some(_), _) => self.identity == other.identity,
-            (None, Some(_)) => self.path == other.path,
+        let is_same_library = match (&other.path, self.identity) {
+            (Some(path), _) => self.loads(path),
+            (None, Some(_)) => self.path.is_none() && self.identity == other.identity,
             (None, None) => self.allocator.name == other.allocator.name,
         };
         is_same_library && self.review.effective == other.review.effective
@@ -223,25 +220,6 @@ impl Allocator {
         }
     }
 
-    /// The installed library of the family that a trace names, with the trace's settings and none
-    /// of the user's. Text from a trace is not trusted: `path` only helps to tell the family, and
-    /// settings that could write files or abort are left out.
-    pub(crate) fn recorded(name: &str, path: &str, settings: &[Variable]) -> Option<Allocator> {
-        let file = path.rsplit('/').next().unwrap_or_default();
-        let is_its_file = |family: &Family| file.starts_with(&format!("lib{}", family.name()));
-        let family = Family::named(name).or_else(|| Family::ALL.into_iter().find(is_its_file))?;
-        // jemalloc reads the program's symbol `malloc_conf`, and then the variable.
-        let (symbol, variables): (Vec<_>, Vec<_>) = settings
-            .iter()
-            .cloned()
-            .partition(|(name, _)| name == "malloc_conf");
-        let symbol = symbol
-            .into_iter()
-            .map(|(name, value)| (name.to_uppercase(), value));
-        let settings = family.replayable(&Vec::from_iter(symbol.chain(variables)));
-        Some(Allocator::of_library(family.name(), settings))
-    }
-
     pub(super) fn of_library(library: &str, settings: Vec<Variable>) -> Allocator {
         let mut name = library.to_owned();
         for (index, (variable, value)) in settings.iter().enumerate() {
@@ -259,7 +237,7 @@ impl Allocator {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::allocator::Version;
+    use crate::allocator::{Deployment, Version};
 
     const JEMALLOC: Identity = Identity {
         family: Family::Jemalloc,
@@ -317,11 +295,17 @@ mod tests {
         assert!(!one.is_same_as(&parsed("system:MALLOC_TOP_PAD_=16", &[])));
         assert!(!parsed("system", &[]).is_same_as(&parsed("jemalloc", &[])));
         assert!(!parsed("mvff", &[]).is_same_as(&parsed("slab", &[])));
+        let patched = "./patched.so".parse().unwrap();
+        let patched = Setup::within(Vec::new(), &patched, Some(JEMALLOC), None);
+        assert!(!patched.is_same_as(&parsed("jemalloc", &[])));
     }
 
     #[test]
     fn the_line_to_deploy_is_safe_in_a_shell() {
-        let line = |allocator| parsed(allocator, &[]).shell_line();
+        let line = |allocator| {
+            let (recorded, setup) = (parsed("system", &[]), parsed(allocator, &[]));
+            Deployment::new(&recorded, &setup).map(|it| it.for_shell())
+        };
         let quoted = "LD_PRELOAD=/lib/je.so MALLOC_CONF='prof_prefix:$(x) y'";
         assert_eq!(
             line("jemalloc:MALLOC_CONF=prof_prefix:$(x) y").unwrap(),
@@ -350,6 +334,8 @@ mod tests {
         let recorded = Allocator::recorded("other", "/tmp/libjemalloc.so.2", &settings).unwrap();
         assert_eq!(recorded.name, "jemalloc:MALLOC_CONF=tcache:false,narenas:2");
         assert!(setup(&recorded, &[]).is_same_as(&parsed(&recorded.name, &[])));
+        assert_eq!(recorded.shortened(&settings), ["MALLOC_CONF"]);
+        assert!(recorded.shortened(&settings[1..]).is_empty());
         assert!(Allocator::recorded("/tmp/x.so", "/tmp/x.so", &[]).is_none());
     }
 

@@ -2,13 +2,13 @@
 
 use crate::Error;
 use crate::engine::Apart;
-use crate::sites::{Functions, Tally};
+use crate::sites::{Functions, NoStacks, Tally};
 use crate::steps::{Source, Step, Translation};
 use crate::verify::history;
 
 #[derive(clap::Args)]
 pub(super) struct ApartArgs {
-    /// Give the blocks made under this function a pool of their own; repeat it for more pools
+    /// Give the blocks made under this function a pool; may be repeated
     #[arg(long, value_name = "FUNCTION")]
     apart: Vec<String>,
 }
@@ -48,7 +48,9 @@ pub(super) fn translate(
     let translation = translation.map_err(|error| history::explain_error(source, error))?;
     let apart = match functions {
         [] => Apart::default(),
-        _ => Functions::new(source.trace.name(), &tally)?.apart(functions)?,
+        _ => Functions::new(source.trace.name(), &tally)
+            .ok_or_else(|| NoStacks::new(source, &translation.summary))?
+            .apart(functions)?,
     };
     Ok((translation, apart))
 }

@@ -19,9 +19,9 @@ Examples:
   replay dump app.evlog > app.txt
   replay dump app.evlog --address 0x55d0c8a012a0")]
 pub(super) struct Args {
-    /// A trace in any format that we read, compressed or not, or - for standard input
+    /// A trace in any format that we read, or - for standard input
     trace: PathBuf,
-    /// Print only the events that concern this address, in hex, each with its number and stack
+    /// Print only the events of this hex address, with numbers and stacks
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     address: Option<Address>,
     /// Print only this process, as `stats` lists it [default: all]

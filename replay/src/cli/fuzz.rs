@@ -18,11 +18,11 @@ use crate::verify::Subject;
 /// Look for an allocator's faults with generated work, and write a test for each
 #[derive(clap::Args)]
 #[command(after_help = "\
+Ctrl-C ends the run with what has been found.
+
 Examples:
   replay fuzz -a ./libmine.so
-  replay fuzz -a ./libmine.so --time-limit 600 --seed 7 -o failures
-
-Ctrl-C ends the run with what has been found.")]
+  replay fuzz -a ./libmine.so --time-limit 600 --seed 7 -o failures")]
 pub(super) struct Args {
     /// A malloc library or one of our pool classes, as for `run`
     #[arg(short, long)]
@@ -30,16 +30,16 @@ pub(super) struct Args {
     /// How long to look [default: 30]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     time_limit: Option<Duration>,
-    /// Generate the same work as the run that printed this seed [default: a random one]
+    /// Repeat the run that printed this seed [default: a random one]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// The folder for the failures, which is made if there are any
+    /// The folder for any failures
     #[arg(short, long, value_name = "DIR", default_value = "fuzz-failures")]
     output: PathBuf,
     /// Stop at this many failures of different kinds [default: 5]
     #[arg(long, value_name = "N")]
     max_failures: Option<NonZeroUsize>,
-    /// How long the allocator may make no progress before that counts as a hang [default: 2]
+    /// No progress for this long is a hang [default: 2]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
     /// Print one JSON object

@@ -13,10 +13,10 @@ use crate::worker::Limits;
 
 #[derive(clap::Args)]
 pub(super) struct TraceArgs {
-    /// A trace in any format that we read, compressed or not, or - for standard input
+    /// A trace in any format that we read, or - for standard input
     #[arg(required = true)]
     trace: Option<PathBuf>,
-    /// The process to take, as `stats` lists it, or all of them [default: the one that allocates most]
+    /// One process that `stats` lists, or all [default: the busiest]
     #[arg(long, value_name = "PID|all")]
     pub(super) process: Option<ProcessChoice>,
 }
@@ -39,7 +39,7 @@ impl TraceArgs {
 
 #[derive(clap::Args)]
 pub(super) struct BudgetArgs {
-    /// The most memory that a replay may use, as in 8G [default: all of this machine's]
+    /// The most that a replay may use, as in 8G [default: all memory]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_budget: Option<u64>,
 }
@@ -58,7 +58,7 @@ impl BudgetArgs {
 
 #[derive(clap::Args)]
 pub(super) struct TimeoutArgs {
-    /// How long an allocator may make no progress before that counts as a hang
+    /// No progress for this long is a hang
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
     pub(super) timeout: Duration,
 }

@@ -14,7 +14,7 @@ use crate::worker::Worker;
 
 #[derive(clap::Args)]
 pub(super) struct MeasureArgs {
-    /// How many timed runs to make [default: 1, or for `compare` as many as it takes to decide]
+    /// How many timed runs [default: 1; `compare` goes on until decided]
     #[arg(long, value_name = "N")]
     runs: Option<NonZeroU16>,
     /// Replay on one thread, in the logged order
@@ -168,6 +168,14 @@ pub(super) fn trust_lines(comparison: &Comparison) -> Vec<String> {
 /// As in `4 real threads`.
 pub(super) fn mode(summary: &Summary, measured: &Measured) -> String {
     match measured.is_on_threads {
+        true if summary.is_tree => {
+            let (threads, processes) = (summary.calls.threads, summary.processes.len() as u64);
+            format!(
+                "{} real threads in {} processes",
+                Count(threads),
+                Count(processes)
+            )
+        }
         true => format!("{} real threads", Count(summary.calls.threads)),
         false => "serial, on one thread".to_owned(),
     }

@@ -38,13 +38,13 @@ pub use crate::system::logged_time::{read as read_clock, wait_until};
 pub use crate::system::own_heap::OwnHeap;
 
 const EXAMPLES: &str = "\
+Exit status: 0 done, 1 a finding, 2 could not do it.
+
 Examples:
   replay record -o app.evlog -- ./app    record a program
   replay app.evlog                       replay it on our pools
   replay compare app.evlog               see which installed allocator suits it
-  replay tune app.evlog                  find the settings to deploy
-
-Exit status: 0 done, 1 a finding, 2 could not do it.";
+  replay tune app.evlog                  find the settings to deploy";
 
 /// Records what a program asks of its allocator, and replays it on any allocator.
 #[derive(Parser)]

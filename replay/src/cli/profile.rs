@@ -13,7 +13,8 @@ use super::usage::Misuse;
 use super::{Status, figures};
 use crate::Error;
 use crate::sites::profile::{Builder, Histogram, Profile, Saved, SiteCounts, Store, is_profile};
-use crate::sites::{Names, Site};
+use crate::sites::{Names, NoStacks, Site};
+use crate::steps::{Source, Steps};
 use crate::system::output;
 use crate::system::units::{Bytes, Count, counted};
 
@@ -28,7 +29,7 @@ pub(super) struct Args {
     /// Traces that have stacks, and other profiles; all are added up
     #[arg(required = true, value_name = "TRACE")]
     inputs: Vec<PathBuf>,
-    /// The profile to add them to, which is made if it is not there [default: show the sum]
+    /// The profile to add them to, or to make [default: show the sum]
     #[arg(short, long, value_name = "FILE", conflicts_with_all = ["since", "top", "depth"])]
     output: Option<PathBuf>,
     /// Show what has changed since this profile or trace
@@ -89,7 +90,7 @@ fn load(path: &Path) -> Result<Profile, Error> {
         return Store::new(path)?.read();
     }
     let trace = Trace::open(path)?;
-    let (name, mut reader, mut builder) = (trace.name(), trace.reader()?, Builder::default());
+    let (mut reader, mut builder) = (trace.reader()?, Builder::default());
     while let records @ [_, ..] = reader.next_batch()? {
         for record in records {
             warn_if_incomplete(&trace, record);
@@ -97,7 +98,8 @@ fn load(path: &Path) -> Result<Profile, Error> {
         }
     }
     if !builder.has_stacks() {
-        return Err(Misuse::NoStacks(name.to_string()).into());
+        let source = Source::new(trace, None)?;
+        return Err(NoStacks::new(&source, &Steps::new(&source)?.finish()?).into());
     }
     Ok(builder.take().into())
 }

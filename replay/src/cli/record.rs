@@ -21,10 +21,10 @@ const OWN_FAILURE: u8 = 125;
 /// Record a program's calls to malloc and new, without rebuilding it
 #[derive(clap::Args)]
 #[command(after_help = "\
-Example:
-  replay record -o app.evlog -- ./app --its-flag
+Exit status: the program's, or 125 if it could not be recorded.
 
-Exit status: the program's, or 125 if it could not be recorded.")]
+Example:
+  replay record -o app.evlog -- ./app --its-flag")]
 pub(super) struct Args {
     /// The log to write [default: the program's name with .evlog added]
     #[arg(short, long, value_name = "FILE")]
@@ -35,13 +35,13 @@ pub(super) struct Args {
     /// Add the call sites to this profile while the program runs
     #[arg(long, value_name = "FILE", requires = "stacks")]
     profile: Option<PathBuf>,
-    /// Rotate the log through pieces of this size, as in 100M, and keep the last two
+    /// Rotate through pieces of this size, as in 100M, and keep the last two
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<u64>,
     /// Go on until every process has ended, as for a daemon
     #[arg(long)]
     wait: bool,
-    /// Print heapreplay.h, with which a C or C++ program reports pools of its own
+    /// Print heapreplay.h, with which a C or C++ program reports its pools
     #[arg(long, exclusive = true)]
     print_header: bool,
     /// The program and its arguments

@@ -27,8 +27,10 @@ use crate::worker::Worker;
 /// Replay a trace; `replay TRACE` does the same
 #[derive(clap::Args)]
 #[command(after_help = "\
+Allocators: recorded, mvff, mv, mfs, slab, bump, null, system, jemalloc, mimalloc, tcmalloc,
+or the path of a malloc library. Settings follow a colon.
+
 Examples:
-  replay run app.evlog
   replay run app.evlog -a mvff:extend-by=16K,fit=last
   replay run app.evlog -a jemalloc:MALLOC_CONF=narenas:1
   replay run app.evlog -a ./libmine.so --verify
@@ -36,23 +38,22 @@ Examples:
 pub(super) struct Args {
     #[command(flatten)]
     input: TraceArgs,
-    /// recorded, mvff, mv, mfs, slab, bump, null, system, jemalloc, mimalloc, tcmalloc or the path
-    /// of a malloc library, with settings as in mvff:extend-by=16K,fit=last
+    /// A pool class or a malloc library; see below
     #[arg(short, long, default_value = "recorded")]
     allocator: Allocator,
-    /// Check every block for overlap, alignment and contents, and our pools' invariants
+    /// Check each block's place and contents, and our pools' invariants
     #[arg(long)]
     verify: bool,
-    /// Verify with the threads running at once too, which can show data races
+    /// Verify with the threads running at once too, to show races
     #[arg(long, requires = "verify")]
     race: bool,
-    /// Verify in this very process and abort at a fault, for a debugger, a core file or a sanitizer
+    /// Verify in this process and abort at a fault, as for a debugger
     #[arg(long, conflicts_with_all = ["json", "check_placement"])]
     in_process: bool,
-    /// Grant the extents that the log shows, and compare every address with the logged one
+    /// Grant the logged extents, and compare each address with the log
     #[arg(long, conflicts_with_all = ["rss", "runs", "pace", "apart"])]
     check_placement: bool,
-    /// Measure resident memory and latency on a pool or null too, as is done on malloc libraries
+    /// Measure RSS and latency on a pool or null, as on a library
     #[arg(long)]
     rss: bool,
     #[command(flatten)]
@@ -143,7 +144,7 @@ fn perform(args: &Args, source: &Source) -> Result<Printed, Error> {
     if !(args.verify || is_measured || args.check_placement) {
         let (mut steps, mut stopwatch) = (Steps::new(source)?, Stopwatch::default());
         let engine = Engine::new(&allocator.backend(), source.memory_budget);
-        let outcome = Replay::here(engine).run(&mut steps, &mut stopwatch)?;
+        let outcome = steps.translate_ahead(|it| Replay::here(engine).run(it, &mut stopwatch))?;
         let details = Details::Timed(stopwatch.0.as_secs_f64());
         return Printed::new(source, outcome, details, || steps.finish_replay());
     }

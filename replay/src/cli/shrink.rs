@@ -19,27 +19,27 @@ use crate::verify::Subject;
 /// Reduce a trace to a small one on which an allocator fails in the same way
 #[derive(clap::Args)]
 #[command(after_help = "\
+Ctrl-C ends the search and writes the smallest trace so far.
+
 Examples:
   replay shrink app.evlog -a ./libmine.so -o corpus/overlap.txt
-  replay shrink app.evlog -a mvff --ratio 2 -o wasteful.evlog
-
-Ctrl-C ends the search and writes the smallest trace so far.")]
+  replay shrink app.evlog -a mvff --ratio 2 -o wasteful.evlog")]
 pub(super) struct Args {
     #[command(flatten)]
     input: TraceArgs,
     /// The allocator that fails, as for `run`
     #[arg(short, long, default_value = "recorded")]
     allocator: Allocator,
-    /// The file to write: the text form if it ends in .txt or is -, and else .evlog
+    /// The file to write: text if it ends in .txt or is -, else .evlog
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Shrink for waste: keep the peak footprint above this many times the peak live bytes
+    /// Shrink for waste: keep peak footprint over peak live above this
     #[arg(long, value_name = "BOUND", value_parser = parse_ratio)]
     ratio: Option<f64>,
-    /// With --ratio, keep this much live at the peak [default: 256K, or all if there is less]
+    /// With --ratio, the least to keep live at the peak [default: 256K]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "ratio")]
     min_live: Option<u64>,
-    /// End the search after this long, with the smallest trace so far [default: 60]
+    /// Stop then with the smallest trace so far [default: 60]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     time_limit: Option<Duration>,
     #[command(flatten)]

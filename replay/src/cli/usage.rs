@@ -14,8 +14,6 @@ pub(super) enum Misuse {
     ProfilePrinted,
     #[error("the log and the profile need a file each")]
     LogIsProfile,
-    #[error("{0} has no call stacks; record with `replay record --stacks`")]
-    NoStacks(String),
     #[error("convert writes .evlog; for the text form, use `replay dump TRACE > FILE`")]
     ConvertToText,
     #[error("--check-placement needs one of our pool classes")]

@@ -1,5 +1,7 @@
 //! One trace measured on some allocators, with all that says how far to trust the figures.
 
+use std::time::Duration;
+
 use super::self_check::recorded_worker;
 use super::{Doubts, Measured, Method, Rounds, SelfCheck, Timing, measure};
 use crate::Error;
@@ -34,15 +36,24 @@ impl Comparison {
         begin: &(dyn Fn(&str) + Sync),
     ) -> Result<Comparison, Error> {
         let Translation { summary, tape, .. } = translation;
-        let run =
-            |workers, timing| measure(Rounds::new(tape, workers, request.method)?, timing, begin);
+        let program_time = summary.recording.cpu_micros.map(Duration::from_micros);
+        let run = |workers, timing| {
+            measure(
+                Rounds::new(tape, workers, request.method)?,
+                timing,
+                program_time,
+                begin,
+            )
+        };
         let mut measured = run(request.workers, request.timing)?;
         let limits = request.workers.first().map(|worker| worker.limits);
-        let recorded = limits.map(|limits| recorded_worker(&summary.recording, limits));
+        let recorded =
+            limits.map(|limits| recorded_worker(&summary.recording, request.workers, limits));
         let recorded = recorded.transpose()?.flatten();
         for it in &mut measured {
             let is_same = |recorded: &Worker| recorded.setup.is_same_as(&it.worker.setup);
             it.is_as_recorded = recorded.iter().any(is_same) && it.worker.apart.stacks.is_empty();
+            it.recorded = recorded.as_ref().map(|worker| worker.setup.clone());
         }
         let needs_run = !measured.iter().any(|it| it.is_as_recorded)
             && request.always_checks_itself

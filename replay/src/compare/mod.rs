@@ -28,9 +28,11 @@ use crate::Error;
 /// Fewer timed runs than this cannot tell a difference from noise.
 pub(crate) const FEWEST_RUNS: usize = 5;
 const MOST_RUNS: usize = 41;
-/// While the ranking is undecided, extra runs go on for half as long as the first runs took, or for
-/// this long if that is more.
-const LEAST_EXTRA_TIME: Duration = Duration::from_secs(1);
+/// While the ranking is undecided, extra runs go on until the measuring has taken this many times
+/// the program's own CPU time, but for at most half as long as the first runs took...
+const PATIENCE_FACTOR: u32 = 8;
+/// ...though a comparison may always take this long.
+const LEAST_TIME: Duration = Duration::from_secs(3);
 /// Memory varies from run to run only on threads, and then this many runs are made for it. Allocators
 /// that come out close get [`FEWEST_RUNS`].
 pub(crate) const THREADED_MEMORY_RUNS: usize = 3;
@@ -48,6 +50,7 @@ pub(crate) enum Timing {
 fn measure(
     mut rounds: Rounds<'_>,
     timing: Timing,
+    program_time: Option<Duration>,
     begin: &(dyn Fn(&str) + Sync),
 ) -> Result<Vec<Measured>, Error> {
     let _phase = tracing::info_span!("measuring").entered();
@@ -74,17 +77,17 @@ fn measure(
         }
         Timing::UntilDecided => {
             rounds.run(Purpose::Latency, |_| true, begin)?;
-            // An allocator that is not ranked gets only two timed runs.
-            let ranked = verdict::ranked(&rounds.measured);
-            for round in 0..FEWEST_RUNS {
-                rounds.run(
-                    Purpose::Time,
-                    |index| round < 2 || ranked.contains(&index),
-                    begin,
-                )?;
+            let mut open: Vec<usize> = (0..rounds.measured.len()).collect();
+            for made in 0..FEWEST_RUNS {
+                if made >= 2 {
+                    let contenders = Verdict::new(&rounds.measured).contenders();
+                    open.retain(|index| contenders.contains(index));
+                }
+                rounds.run(Purpose::Time, |index| open.contains(&index), begin)?;
             }
-            let deadline = Instant::now() + LEAST_EXTRA_TIME.max(start.elapsed() / 2);
-            time_until_decided(&mut rounds, deadline, begin)?;
+            let bearable = program_time.map(|it| it.saturating_mul(PATIENCE_FACTOR));
+            let time = (start.elapsed() * 3 / 2).min(bearable.unwrap_or(Duration::MAX));
+            time_until_decided(&mut rounds, start + time.max(LEAST_TIME), begin)?;
         }
     }
     Ok(rounds.measured)

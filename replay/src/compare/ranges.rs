@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use super::verdict::write_deployment;
 use super::{Comparison, Figure, Measured, Verdict};
 
 /// Every recording was measured on the same allocators, which are named by their index.
@@ -101,7 +100,7 @@ impl fmt::Display for RangeVerdict<'_> {
                 }
             }
         }
-        self.choice()
-            .map_or(Ok(()), |choice| write_deployment(choice, f))
+        let deployment = self.choice().and_then(Measured::deployment_text);
+        deployment.map_or(Ok(()), |text| write!(f, "\n{text}"))
     }
 }

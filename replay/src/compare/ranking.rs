@@ -7,6 +7,8 @@ use super::{Difference, Figure, Margin, Measured, Paired};
 const RISK: f64 = 1.0 / 16.0;
 /// A candidate that may be this much worse than the best is never called a tie.
 const MUCH_WORSE: f64 = 1.1;
+/// Noise hardly ever makes both of two runs worse by the first factor, or all of more by the second.
+const FAR_WORSE: [f64; 2] = [1.5, 1.25];
 
 impl Figure {
     pub(crate) fn margin(self) -> Margin {
@@ -51,6 +53,7 @@ pub(crate) struct Placed {
     pub(crate) ratio: f64,
     /// Whether more runs could hardly change its place.
     pub(crate) is_settled: bool,
+    is_far_behind: bool,
 }
 
 /// The best first. It is empty unless two candidates were ranked.
@@ -85,6 +88,8 @@ impl Ranking {
                 },
                 ratio: paired.ratio,
                 is_settled: difference != Difference::Undecided || paired.interval[1] <= MUCH_WORSE,
+                is_far_behind: difference == Difference::Worse
+                    && paired.interval[0] > FAR_WORSE[usize::from(paired.runs > 2)],
             }
         };
         let mut places: Vec<Placed> = ranked.iter().map(placed).collect();
@@ -111,6 +116,11 @@ impl Ranking {
 
     pub(crate) fn leads(&self, index: usize) -> bool {
         self.leaders().any(|leader| leader == index)
+    }
+
+    /// Whether even a few runs leave no doubt that a candidate is behind.
+    pub(super) fn is_far_behind(&self, index: usize) -> bool {
+        (self.0.iter()).any(|placed| placed.index == index && placed.is_far_behind)
     }
 
     /// What a table shows beside a candidate's figure.

@@ -2,6 +2,7 @@
 
 use super::Samples;
 use crate::Error;
+use crate::allocator::{Deployment, Setup};
 use crate::engine::{MAX_THREADS, Outcome, Threads};
 use crate::measure::{self, Latency, Reading, Run};
 use crate::steps::Tape;
@@ -49,6 +50,8 @@ pub(crate) struct Measured {
     pub(crate) is_paced: bool,
     /// Whether it is the allocator that the program ran on, with the same settings.
     pub(crate) is_as_recorded: bool,
+    /// The set-up that the program ran on, if we know it.
+    pub(crate) recorded: Option<Setup>,
     /// The outcome of the latest run.
     pub(crate) outcome: Outcome,
     pub(crate) runs: Vec<(Purpose, Reading)>,
@@ -63,6 +66,27 @@ impl Measured {
     /// Its name, with whatever it takes from the user's environment.
     pub(crate) fn label(&self) -> String {
         self.worker.setup.label()
+    }
+
+    /// How to give the program this allocator, if it is a malloc library.
+    pub(crate) fn deployment(&self) -> Option<Deployment> {
+        let setup = &self.worker.setup;
+        Deployment::new(self.recorded.as_ref().unwrap_or(setup), setup)
+    }
+
+    /// The sentences that tell a user how, if it is a malloc library.
+    pub(crate) fn deployment_text(&self) -> Option<String> {
+        let (name, deployment) = (self.name(), self.deployment()?);
+        let line = match deployment.for_shell() {
+            line if line.is_empty() => {
+                format!("To deploy {name}: preload nothing, and set no variable.")
+            }
+            line if self.is_as_recorded => {
+                format!("To deploy {name}, which is what was recorded: {line} COMMAND")
+            }
+            line => format!("To deploy {name}: {line} COMMAND"),
+        };
+        Some([deployment.other_steps(), vec![line]].concat().join("\n"))
     }
 
     /// Whether any of its settings has no effect, or not the one that was written.
@@ -123,7 +147,7 @@ pub(crate) struct Rounds<'a> {
     runner: Box<Runner<'a>>,
     bare: Resident,
     method: Method,
-    /// How many runs for memory alone may be made at once.
+    /// How many runs may be made at once, unless they are timed.
     pub(crate) jobs: usize,
     rounds: usize,
 }
@@ -175,6 +199,7 @@ impl<'a> Rounds<'a> {
             is_on_threads: !self.method.is_serial && worker.allocator.is_thread_safe(),
             is_paced: self.method.is_paced,
             is_as_recorded: false,
+            recorded: None,
             outcome: Outcome::default(),
             runs: Vec::new(),
         });
@@ -205,11 +230,10 @@ impl<'a> Rounds<'a> {
         let order = (0..count).map(|place| (self.rounds + place) % count);
         let order = order.filter(|&index| wanted(index) && self.measured[index].is_whole());
         let order: Vec<usize> = order.collect();
-        let jobs = if purpose == Purpose::Memory {
-            self.jobs
-        } else {
-            1
-        };
+        // Threads that outnumber the processors would spoil each other's latencies.
+        let is_alone =
+            purpose == Purpose::Time || purpose == Purpose::Latency && !self.method.is_serial;
+        let jobs = if is_alone { 1 } else { self.jobs };
         let outcomes = parallel::map(&order, jobs, |&index| {
             let measured = &self.measured[index];
             begin(&measured.name());
@@ -236,8 +260,9 @@ impl<'a> Rounds<'a> {
             };
             let measured = &mut self.measured[index];
             measured.outcome = outcome;
-            measured.outcome.has_threads_in_real_time &=
-                !measured.worker.setup.follows_logged_time();
+            if measured.worker.setup.follows_logged_time() {
+                measured.outcome.has_threads_in_real_time &= measured.outcome.has_restless_threads;
+            }
             if measured.is_whole() {
                 measured.runs.push((purpose, reading));
             }

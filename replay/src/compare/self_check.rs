@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Figure, Measured};
 use crate::Error;
 use crate::allocator::{Allocator, Identity};
+use crate::engine::Apart;
 use crate::steps::{Recording, Summary};
 use crate::system::machine;
 use crate::system::units::Bytes;
@@ -33,20 +34,33 @@ pub(crate) struct SelfCheck {
     pub(crate) warning: Option<String>,
 }
 
-/// The allocator that the program ran on, with its settings, if we know it and have it here.
+/// The allocator that the program ran on, with its settings, if we know it and have it here. A path
+/// in a trace is loaded only if it is that of a worker which the user has `named`.
 pub(crate) fn recorded_worker(
     recording: &Recording,
+    named: &[Worker],
     limits: Limits,
 ) -> Result<Option<Worker>, Error> {
-    let allocator = recording.allocator.as_ref().and_then(|it| {
-        Allocator::recorded(
-            &it.name.to_string(),
-            &it.path.to_string(),
-            &recording.settings,
-        )
-    });
+    let allocator = recorded_allocator(recording);
+    let path = recording.allocator.as_ref().map(|it| it.path.to_string());
+    if let Some(own) = path.and_then(|path| named.iter().find(|it| it.setup.loads(&path))) {
+        let allocator = own.allocator.with_settings_of(allocator.as_ref());
+        return Ok(Some(
+            own.with_settings(allocator)
+                .setting_apart(&Apart::default()),
+        ));
+    }
     let worker = allocator.map(|allocator| Worker::if_installed(&allocator, limits));
     Ok(worker.transpose()?.and_then(Result::ok))
+}
+
+pub(super) fn recorded_allocator(recording: &Recording) -> Option<Allocator> {
+    let it = recording.allocator.as_ref()?;
+    Allocator::recorded(
+        &it.name.to_string(),
+        &it.path.to_string(),
+        &recording.settings,
+    )
 }
 
 /// Whether a replayed size is off by more than a share of the recorded one, and by more than Linux's

@@ -45,7 +45,7 @@ pub(crate) fn rounds<'a>(given: &'a [Given<'a>]) -> Rounds<'a> {
 }
 
 fn measured(given: &[Given<'_>], timing: Timing) -> Vec<Measured> {
-    measure(rounds(given), timing, &|_| ()).unwrap()
+    measure(rounds(given), timing, None, &|_| ()).unwrap()
 }
 
 fn said(given: &[Given<'_>]) -> String {
@@ -72,13 +72,15 @@ fn timing_stops_for_each_allocator_once_its_place_is_decided() {
     let all = measured(
         &[
             ("system", &[1.0], [10, 10]),
-            ("jemalloc", &[2.0], [10, 10]),
+            ("jemalloc", &[1.2], [10, 10]),
             ("mimalloc", &unlucky_start, [10, 10]),
+            ("tcmalloc", &[2.0], [10, 10]),
+            ("slab", &[1.4], [10, 10]),
         ],
         Timing::UntilDecided,
     );
     let runs: Vec<usize> = all.iter().map(|it| it.timed().count()).collect();
-    assert_eq!(runs, [9, FEWEST_RUNS, 9]);
+    assert_eq!(runs, [9, FEWEST_RUNS, 9, 2, 3]);
     assert_eq!(Verdict::new(&all).time.mark(0), "best");
 }
 

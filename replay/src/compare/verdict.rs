@@ -15,7 +15,7 @@ pub(crate) struct Verdict<'a> {
 
 /// The indexes of the allocators that are ranked. That leaves out `null`, any that failed, any with
 /// a setting that does nothing, and any that ran on one thread while others ran on real threads.
-pub(super) fn ranked(all: &[Measured]) -> Vec<usize> {
+fn ranked(all: &[Measured]) -> Vec<usize> {
     let counts = |it: &Measured| {
         it.is_whole() && it.worker.allocator.has_memory() && !it.has_ineffective_setting()
     };
@@ -55,6 +55,22 @@ impl<'a> Verdict<'a> {
         all.filter(|ranking| ranking.best().is_some())
     }
 
+    /// The ranked candidates that are worth their first few runs: all but those that are far behind
+    /// in time already. On threads those runs are needed for memory too.
+    pub(super) fn contenders(&self) -> Vec<usize> {
+        let (libraries, close) = (self.of_libraries(), self.close_in_memory());
+        let contends = |&index: &usize| {
+            let rivals = if libraries.is_ranked(index) {
+                &libraries
+            } else {
+                self
+            };
+            !rivals.time.is_far_behind(index)
+                || self.all[index].is_on_threads && close.contains(&index)
+        };
+        self.ranked.iter().copied().filter(contends).collect()
+    }
+
     /// The candidates whose place in time more runs may change.
     pub(super) fn unsettled(&self) -> Vec<usize> {
         let mut open = [self.time.unsettled(), self.of_libraries().time.unsettled()].concat();
@@ -92,7 +108,7 @@ impl<'a> Verdict<'a> {
     fn leanest(&self) -> Option<usize> {
         self.mean.leaders().min_by_key(|&index| {
             let measured = &self.all[index];
-            let variables = measured.worker.setup.deployment().map(|it| it.len());
+            let variables = measured.deployment().map(|it| it.variables.len());
             let change = (!measured.is_as_recorded, variables.unwrap_or(usize::MAX));
             (!self.peak.leads(index), !self.time.leads(index), change)
         })
@@ -221,28 +237,7 @@ impl fmt::Display for Verdict<'_> {
             self.of_libraries().write(opening, f)?;
         }
         self.write_doubts(f)?;
-        self.choice()
-            .map_or(Ok(()), |choice| write_deployment(choice, f))
-    }
-}
-
-/// The line that ends a verdict.
-pub(super) fn write_deployment(choice: &Measured, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let name = choice.name();
-    match choice.worker.setup.shell_line() {
-        None => Ok(()),
-        Some(line) if line.is_empty() => {
-            write!(
-                f,
-                "\nTo deploy {name}: preload nothing, and set no variable."
-            )
-        }
-        Some(line) if choice.is_as_recorded => {
-            write!(
-                f,
-                "\nTo deploy {name}, which is what was recorded: {line} COMMAND"
-            )
-        }
-        Some(line) => write!(f, "\nTo deploy {name}: {line} COMMAND"),
+        let deployment = self.choice().and_then(Measured::deployment_text);
+        deployment.map_or(Ok(()), |text| write!(f, "\n{text}"))
     }
 }

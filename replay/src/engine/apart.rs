@@ -45,21 +45,26 @@ impl ApartPools {
     fn of(&self, block: &Block) -> Option<&Pool> {
         self.0.get(&block.stack)
     }
-}
 
-impl Engine<'_> {
-    /// Whether a step makes, resizes or frees a block that is set apart.
-    #[inline]
-    pub(super) fn is_apart(&self, op: &Op) -> bool {
-        self.apart.as_ref().is_some_and(|pools| match op {
-            Op::Realloc { old, block } => pools.of(old).or(pools.of(block)).is_some(),
+    #[inline(never)]
+    fn take_part_in(&self, op: &Op) -> bool {
+        match op {
+            Op::Realloc { old, block } => self.of(old).or(self.of(block)).is_some(),
             Op::Alloc { block, .. }
             | Op::Commit { block, .. }
             | Op::Truncate { block, .. }
             | Op::Free(block)
-            | Op::Release(block) => pools.of(block).is_some(),
+            | Op::Release(block) => self.of(block).is_some(),
             _ => false,
-        })
+        }
+    }
+}
+
+impl Engine<'_> {
+    /// Whether a step makes, resizes or frees a block that is set apart.
+    #[inline(always)]
+    pub(super) fn is_apart(&self, op: &Op) -> bool {
+        matches!(&self.apart, Some(pools) if pools.take_part_in(op))
     }
 
     /// Performs a step that [is apart](Engine::is_apart).

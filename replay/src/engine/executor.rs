@@ -212,7 +212,7 @@ impl<'heap> Engine<'heap> {
         &mut *self.heaps[(pool & self.heap_mask) as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn alloc(&mut self, at: Moment, block: &Block, zeroed: bool) -> Performed {
         self.make_room_for(block);
         let (heap, layout) = (self.heap_mut(block.pool), block.layout());
@@ -227,7 +227,7 @@ impl<'heap> Engine<'heap> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn free(&mut self, block: &Block) {
         let pointer = self.blocks.take(block.slot);
         // SAFETY: steps are consistent, so the slot holds a live block of this pool and layout.

@@ -14,6 +14,8 @@ pub(crate) struct Outcome<Seen = ()> {
     pub(crate) pools: Vec<PoolFigures>,
     /// Whether the allocator has threads of its own that did not follow the logged time.
     pub(crate) has_threads_in_real_time: bool,
+    /// Whether they worked for so long that the replay stopped waiting for them.
+    pub(crate) has_restless_threads: bool,
     pub(crate) seen: Seen,
 }
 
@@ -25,6 +27,7 @@ impl<Seen> Outcome<Seen> {
             peak_footprint: self.peak_footprint,
             pools: self.pools,
             has_threads_in_real_time: self.has_threads_in_real_time,
+            has_restless_threads: self.has_restless_threads,
             seen,
         };
         (outcome, self.seen)

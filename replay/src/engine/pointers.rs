@@ -27,6 +27,15 @@ pub(super) fn vacant(count: usize) -> Vec<AtomicPtr<u8>> {
     slots
 }
 
+/// Makes room for a slot, and for some more so that this is seldom needed.
+#[cold]
+fn grow(slots: &mut Vec<AtomicPtr<u8>>, slot: Slot) {
+    slots.resize_with(
+        (slot as usize + 1).next_multiple_of(512),
+        AtomicPtr::default,
+    );
+}
+
 impl Pointers {
     #[inline]
     pub(super) fn slots(&self) -> &[AtomicPtr<u8>] {
@@ -57,12 +66,12 @@ impl Pointers {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn set(&mut self, slot: Slot, pointer: NonNull<u8>) {
         if let Pointers::Own(slots) = self
             && slots.len() <= slot as usize
         {
-            slots.resize_with(slot as usize + 1, AtomicPtr::default);
+            grow(slots, slot);
         }
         self.slots()[slot as usize].store(pointer.as_ptr(), Relaxed);
     }

@@ -9,7 +9,7 @@ use super::crew::{Crew, MAIN};
 use super::pointers::{self, Pointers};
 use super::time::{self, Timekeeper};
 use super::window::Window;
-use super::{Clock, Engine, Outcome, Performed, Progress, Stop, Watcher};
+use super::{Clock, Engine, Fault, Outcome, Performed, Progress, Stop, Watcher};
 use crate::Error;
 use crate::allocator::Backend;
 use crate::steps::{Batches, Moment, Op, Shape, Step};
@@ -38,6 +38,8 @@ pub(crate) struct Replay<'heap> {
     last: Moment,
     /// Whether the replay has a process of its own. If so, the engine is not torn down at the end.
     is_supervised: bool,
+    /// Whether a call that fails ends the replay with no finding.
+    may_run_out: bool,
 }
 
 impl<'heap> Replay<'heap> {
@@ -52,6 +54,7 @@ impl<'heap> Replay<'heap> {
             time: Timekeeper::new(Clock::Real, &Shape::default()),
             last: Moment::default(),
             is_supervised: false,
+            may_run_out: false,
         }
     }
 
@@ -76,6 +79,7 @@ impl<'heap> Replay<'heap> {
             time: Timekeeper::new(clock, shape),
             last: Moment::default(),
             is_supervised: true,
+            may_run_out: shape.may_run_out,
         })
     }
 
@@ -124,12 +128,15 @@ impl<'heap> Replay<'heap> {
         let stop = directed.and_then(|()| watcher.finish(&self.engine)).err();
         let (peak_footprint, pools) = self.engine.footprints();
         let has_threads_in_real_time = self.time.has_threads_in_real_time(self.crew.as_ref());
+        let (has_restless_threads, may_run_out) =
+            (self.time.has_given_up_waiting, self.may_run_out);
         if self.is_supervised {
             // A damaged allocator could crash as it is torn down, and so hide its first fault.
             std::mem::forget(self);
         }
         let finding = match stop {
             Some(Stop::Failed(error)) => return Err(error),
+            Some(Stop::Found(finding)) if may_run_out && finding.fault == Fault::FailedCall => None,
             Some(Stop::Found(finding)) => Some(finding),
             None => None,
         };
@@ -138,6 +145,7 @@ impl<'heap> Replay<'heap> {
             peak_footprint,
             pools,
             has_threads_in_real_time,
+            has_restless_threads,
             seen: (),
         })
     }

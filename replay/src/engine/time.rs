@@ -40,7 +40,7 @@ pub(super) struct Timekeeper {
     now: u64,
     /// With `--pace`: the real time at which the replay should have reached `now`.
     due: Option<Duration>,
-    has_given_up_waiting: bool,
+    pub(super) has_given_up_waiting: bool,
 }
 
 impl Timekeeper {

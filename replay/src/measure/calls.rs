@@ -137,7 +137,7 @@ impl Watcher for OnThread<'_> {
         totals.timing(|| perform(self))
     }
 
-    #[inline]
+    #[inline(always)]
     fn before(&mut self, step: &Step, _: &Engine<'_>) -> Performed {
         if self.totals.is_sampled(step) {
             self.call_start = Some(clock::now());
@@ -145,7 +145,7 @@ impl Watcher for OnThread<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn after(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
         if let Some(start) = self.call_start.take() {
             self.latest = (clock::now() - start).saturating_sub(self.totals.clock_cost);

@@ -92,7 +92,7 @@ impl MemoryMeter {
     }
 
     /// Checks the budget, if the call that took `time` or those before it may have used much.
-    #[inline]
+    #[inline(always)]
     pub(super) fn after_call(&mut self, step: &Step, time: Duration) -> Performed {
         if !self.checks_budget_closely {
             return Ok(());

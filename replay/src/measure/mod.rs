@@ -104,12 +104,12 @@ impl Watcher for RunWatcher<'_> {
         calls.timing(|| perform(self))
     }
 
-    #[inline]
+    #[inline(always)]
     fn before(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
         self.calls.before(step, engine)
     }
 
-    #[inline]
+    #[inline(always)]
     fn after(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
         self.calls.after(step, engine)?;
         self.memory

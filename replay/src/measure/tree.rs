@@ -97,12 +97,12 @@ impl Watcher for MemberMeter<'_> {
         calls.timing(|| perform(self))
     }
 
-    #[inline]
+    #[inline(always)]
     fn before(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
         self.calls.before(step, engine)
     }
 
-    #[inline]
+    #[inline(always)]
     fn after(&mut self, step: &Step, engine: &Engine<'_>) -> Performed {
         self.calls.after(step, engine)
     }
@@ -241,6 +241,7 @@ impl TreeRun<'_> {
 
     fn add(&mut self, outcome: Outcome<Share>) {
         self.total.has_threads_in_real_time |= outcome.has_threads_in_real_time;
+        self.total.has_restless_threads |= outcome.has_restless_threads;
         let (total, share) = (&mut self.total.seen, outcome.seen);
         total.time += share.time;
         total.page_faults += share.page_faults;

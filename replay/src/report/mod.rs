@@ -37,7 +37,7 @@ pub(crate) use self::survey::Survey;
 pub(crate) use self::tracker::Observation;
 use self::tracker::{Schedule, Usage};
 use crate::Error;
-use crate::allocator::{AllocatorKind, ClassChoice};
+use crate::allocator::ClassChoice;
 use crate::compare::{Comparison, Figure, Measured, Method, Request, Timing};
 use crate::engine::{Finding, Outcome, PoolFigures};
 use crate::sites::Names;
@@ -179,7 +179,7 @@ impl Analysis {
         if is_resident && outcome.finding.is_none() {
             self.take_measured_figures(measured, &mut outcome.seen);
         }
-        let is_recorded = matches!(allocator.kind, AllocatorKind::Pools(ClassChoice::Recorded));
+        let is_recorded = matches!(allocator.classes(), Some(ClassChoice::Recorded));
         Row {
             label: match (is_recorded, self.survey.has_pool_classes()) {
                 (true, true) => SAME_CLASSES.to_owned(),

@@ -139,11 +139,7 @@ fn leanest(analysis: &Analysis) -> Option<Vec<String>> {
             "If only the peak matters, {name} needs less: {peak}."
         ));
     }
-    let name = choice.name();
-    sentences.extend(choice.worker.setup.shell_line().map(|line| match &*line {
-        "" => format!("{name} is the C library's own malloc, so there is nothing to preload."),
-        line => format!("To deploy {name}: {line} COMMAND"),
-    }));
+    sentences.extend(choice.deployment_text());
     Some(sentences)
 }
 

@@ -112,7 +112,9 @@ impl Action {
     pub(super) fn is_mode(&self) -> bool {
         matches!(
             self,
-            Action::Probe(Probe::Race | Probe::Repeat { .. } | Probe::UsableSizes)
+            Action::Probe(
+                Probe::Race | Probe::Repeat { .. } | Probe::UsableSizes | Probe::MayRunOut
+            )
         )
     }
 

@@ -304,6 +304,7 @@ fn probe_event(probe: Probe, pool: Address) -> Event {
         Probe::Repeat { times } => Event::Repeat { times },
         Probe::Race => Event::Race {},
         Probe::UsableSizes => Event::UsableSizes {},
+        Probe::MayRunOut => Event::MayRunOut {},
     }
 }
 

@@ -14,8 +14,6 @@ const NAME_WIDTH: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NoFunction {
-    #[error("{0} has no call stacks; record with `replay record --stacks`")]
-    NoStacks(String),
     #[error("no block in {trace} is made under `{function}`; the nearest names are {nearest}")]
     Unmatched {
         trace: String,
@@ -32,12 +30,12 @@ pub(crate) struct Functions<'a> {
 }
 
 impl<'a> Functions<'a> {
-    pub(crate) fn new(trace: &'a str, tally: &'a Tally) -> Result<Functions<'a>, NoFunction> {
-        let names = tally.names();
-        Ok(Functions {
+    /// None if the trace has no stacks.
+    pub(crate) fn new(trace: &'a str, tally: &'a Tally) -> Option<Functions<'a>> {
+        Some(Functions {
             trace,
             tally,
-            names: names.ok_or_else(|| NoFunction::NoStacks(trace.to_owned()))?,
+            names: tally.names()?,
         })
     }
 

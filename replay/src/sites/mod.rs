@@ -16,7 +16,7 @@ mod stacks;
 mod symbols;
 mod tally;
 
-pub(crate) use advice::no_stacks_advice;
+pub(crate) use advice::{NoStacks, no_stacks_advice};
 pub(crate) use frame::{Frame, LONGEST_PATH, Module, Place};
 pub(crate) use functions::Functions;
 pub(crate) use names::{NO_STACK, Names, SITE_DEPTH, Site};

@@ -71,4 +71,5 @@ pub(crate) enum Probe {
     Repeat { times: u64 },
     Race,
     UsableSizes,
+    MayRunOut,
 }

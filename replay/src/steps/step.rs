@@ -82,6 +82,19 @@ pub(crate) struct Step {
     pub(crate) op: Op,
 }
 
+impl Step {
+    /// Empties a batch. Calls own no memory, and to drop them one by one would be slow.
+    #[inline]
+    pub(super) fn clear(steps: &mut Vec<Step>) {
+        let is_call =
+            |step: &&Step| matches!(step.op, Op::Alloc { .. } | Op::Free(_) | Op::Realloc { .. });
+        if steps.iter().filter(is_call).count() == steps.len() {
+            std::mem::forget(steps.drain(..));
+        }
+        steps.clear();
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Op {
     Alloc {
@@ -230,7 +243,7 @@ impl Op {
     }
 
     /// The bytes that the program first writes just after this step, and their block.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn written(&self) -> Option<(Slot, Range<u64>)> {
         let (block, from) = match self {
             Op::Alloc { block, .. } | Op::Commit { block, .. } | Op::Span { block, .. } => {

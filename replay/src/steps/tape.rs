@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
-use super::codec::Coder;
+use super::codec::{Coder, PADDING};
 use super::tape_writer::{ProcessTape, TreeWriter, Writer};
 use super::translate;
 use super::tree::{Horizon, Tree};
@@ -42,6 +42,8 @@ pub(crate) struct Shape {
     pub(crate) peak_event: u64,
     /// Whether the program had libstdc++ anyway, so that an allocator is not charged for it.
     pub(crate) has_cpp_library: bool,
+    /// Whether the trace allows the allocator to run out of memory.
+    pub(crate) may_run_out: bool,
 }
 
 impl Shape {
@@ -93,10 +95,13 @@ impl Translation {
         let _phase = tracing::info_span!("translating").entered();
         let (mut writer, mut track) = (Writer::new()?, ProcessTape::default());
         let mut steps = Steps::new(source)?;
-        while let batch @ [_, ..] = steps.next_batch()? {
-            visit(batch);
-            writer.write(&mut track, batch)?;
-        }
+        steps.translate_ahead(|ahead| {
+            while let batch @ [_, ..] = ahead.next_batch()? {
+                visit(batch);
+                writer.write(&mut track, batch)?;
+            }
+            Ok(())
+        })?;
         let summary = steps.finish_replay()?;
         let shape = writer.end(track)?.with_figures_of(&summary);
         let tape = writer.finish(shape, None)?;
@@ -206,22 +211,15 @@ impl Player<'_> {
         self.file
             .read_exact_at(header.as_flattened_mut(), self.offset)?;
         let [length, gap] = header.map(u64::from_ne_bytes);
+        let start = self.offset + size_of::<Header>() as u64;
         if length > 0 {
-            let start = self.offset + size_of::<Header>() as u64;
             self.offset = start + length + gap;
-            self.bytes.resize(length as usize, 0);
-            self.file.read_exact_at(&mut self.bytes, start)?;
-        } else {
-            self.bytes.clear();
         }
+        self.bytes.resize(length as usize + PADDING, 0);
+        (self.file).read_exact_at(&mut self.bytes[..length as usize], start)?;
         self.played = 0;
-        self.steps.clear();
-        let (mut coder, mut bytes) = (Coder::default(), &self.bytes[..]);
-        while !bytes.is_empty() {
-            self.steps
-                .push(coder.decode(&mut bytes).ok_or(io::ErrorKind::InvalidData)?);
-        }
-        Ok(())
+        Step::clear(&mut self.steps);
+        Ok(Coder::decode_chunk(&self.bytes, &mut self.steps).ok_or(io::ErrorKind::InvalidData)?)
     }
 }
 

@@ -55,8 +55,8 @@ pub(super) fn try_sites(
     subject: &TunedTrace,
     sites: &[Vec<Frame>],
 ) -> Result<Vec<Advice>, Error> {
-    let suspects = suspects(subject, sites);
-    if suspects.is_empty() {
+    let candidates = candidates(subject, sites);
+    if candidates.is_empty() {
         return Ok(Vec::new());
     }
     let (bases, progress) = (trials.space.bases.len(), trials.progress);
@@ -65,9 +65,9 @@ pub(super) fn try_sites(
     let rounds = &mut trials.tracks[0].rounds;
     let first = rounds.measured.len();
     trials.space.workers().for_each(|worker| rounds.add(worker));
-    for suspect in &suspects {
+    for candidate in &candidates {
         let workers = trials.space.workers();
-        workers.for_each(|worker| rounds.add(&worker.setting_apart(&suspect.apart)));
+        workers.for_each(|worker| rounds.add(&worker.setting_apart(&candidate.apart)));
     }
     let begin = |name: &str| {
         progress(&format!(
@@ -85,12 +85,12 @@ pub(super) fn try_sites(
     }
     let measured = rounds.measured.split_off(first);
     let (mixed, apart) = measured.split_at(bases);
-    let advise = |(suspect, apart): (&CandidateFunction<'_>, &[Measured])| {
+    let advise = |(candidate, apart): (&CandidateFunction<'_>, &[Measured])| {
         let savings = mixed.iter().zip(apart).filter_map(saving).collect();
-        let frame = suspect.frame.clone();
-        (suspect.site, Advice { frame, savings })
+        let frame = candidate.frame.clone();
+        (candidate.site, Advice { frame, savings })
     };
-    let mut all: Vec<_> = suspects
+    let mut all: Vec<_> = candidates
         .iter()
         .zip(apart.chunks(bases))
         .map(advise)
@@ -105,12 +105,12 @@ pub(super) fn try_sites(
     Ok(all.into_iter().map(|(_, advice)| advice).collect())
 }
 
-fn suspects<'a>(subject: &TunedTrace, sites: &'a [Vec<Frame>]) -> Vec<CandidateFunction<'a>> {
+fn candidates<'a>(subject: &TunedTrace, sites: &'a [Vec<Frame>]) -> Vec<CandidateFunction<'a>> {
     let functions = (!sites.is_empty()).then(|| Functions::new(subject.name(), &subject.tally));
-    let Some(Ok(functions)) = functions else {
+    let Some(Some(functions)) = functions else {
         return Vec::new();
     };
-    let mut suspects: Vec<CandidateFunction<'_>> = Vec::new();
+    let mut candidates: Vec<CandidateFunction<'_>> = Vec::new();
     for (site, frames) in sites.iter().enumerate() {
         let of_site = frames.iter().filter_map(|frame| {
             let apart = functions.apart(&[frame.name()]).ok()?;
@@ -120,17 +120,17 @@ fn suspects<'a>(subject: &TunedTrace, sites: &'a [Vec<Frame>]) -> Vec<CandidateF
                 apart,
             })
         });
-        for suspect in of_site.take(FUNCTIONS_OF_A_SITE) {
-            if suspects
+        for candidate in of_site.take(FUNCTIONS_OF_A_SITE) {
+            if candidates
                 .iter()
-                .all(|it| it.apart.stacks != suspect.apart.stacks)
+                .all(|it| it.apart.stacks != candidate.apart.stacks)
             {
-                suspects.push(suspect);
+                candidates.push(candidate);
             }
         }
     }
-    suspects.truncate(MOST_FUNCTIONS);
-    suspects
+    candidates.truncate(MOST_FUNCTIONS);
+    candidates
 }
 
 fn saving((mixed, apart): (&Measured, &Measured)) -> Option<Saving> {

@@ -1,7 +1,8 @@
 //! Trials on other machines. Each is one command, which a cluster's own launcher places.
 //!
 //! A trial replays the recorded set-up beside its candidate. Only the ratio of their times is kept,
-//! so no time is ever held against one from another machine.
+//! so no time is ever held against one from another machine. The same goes for their memory, on a
+//! machine that is not like that of the first trial.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -82,7 +83,11 @@ pub(crate) struct Order {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reply {
     trial: Vec<(Option<Identity>, Outcome<Reading>)>,
+    machine: Machine,
 }
+
+/// What makes allocators use more or less memory: the number of cores, and the huge-page mode.
+type Machine = (u64, Option<String>);
 
 impl FromStr for Order {
     type Err = LaunchError;
@@ -137,6 +142,7 @@ impl Order {
         });
         Ok(Reply {
             trial: results.collect(),
+            machine: (machine::cores(), machine::huge_pages()),
         })
     }
 }
@@ -170,6 +176,7 @@ impl Launcher {
                 is_timed: false,
             },
             standard_seconds: Default::default(),
+            standard_memory: OnceLock::new(),
             launched: AtomicUsize::new(0),
         };
         Ok(rounds.through(move |_, worker, run| remote.run(worker, !run.times_single_calls)))
@@ -231,6 +238,8 @@ struct Remote<'a> {
     order: Order,
     /// The recorded set-up's time in its first trial for memory, and in its first timed one.
     standard_seconds: [OnceLock<f64>; 2],
+    /// The machine of the first trial, and the recorded set-up's peak and mean there.
+    standard_memory: OnceLock<(Machine, [u64; 2])>,
     launched: AtomicUsize,
 }
 
@@ -252,8 +261,8 @@ impl Remote<'_> {
         if !is_recorded {
             order.allocators.insert(own_place, own);
         }
-        let reply = match self.launch(&order, number == 0)? {
-            Ok(reply) => reply.trial,
+        let (reply, machine) = match self.launch(&order, number == 0)? {
+            Ok(reply) => (reply.trial, reply.machine),
             Err(lost) if is_recorded && number == 0 => return Err(lost.into()),
             Err(_) if is_recorded => return Err(Stopped.into()),
             Err(lost) => return Ok(given_up(&lost.to_string())),
@@ -273,6 +282,17 @@ impl Remote<'_> {
         let there = standard.seen.seconds.max(f64::MIN_POSITIVE);
         let first = self.standard_seconds[usize::from(is_timed)].get_or_init(|| there);
         outcome.seen.seconds *= first / there;
+        let there = [standard.seen.memory.peak, standard.seen.memory.mean];
+        let (first_machine, first) = self
+            .standard_memory
+            .get_or_init(|| (machine.clone(), there));
+        if machine != *first_machine {
+            let own = [&mut outcome.seen.memory.peak, &mut outcome.seen.memory.mean];
+            for (figure, bytes) in own.into_iter().enumerate() {
+                *bytes =
+                    (*bytes as f64 * first[figure] as f64 / there[figure].max(1) as f64) as u64;
+            }
+        }
         Ok(outcome)
     }
 

@@ -7,8 +7,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use super::schedule::A_YEAR;
-use super::{Choice, Deployment, OnStatus, TunedTrace, Tuning};
+use super::{Choice, OnStatus, TunedTrace, Tuning};
 use crate::Error;
+use crate::allocator::Deployment;
 use crate::compare::{Difference, Figure, Margin, Paired, Samples};
 use crate::system::interrupt;
 use crate::system::live::{self, Usage};
@@ -20,6 +21,8 @@ const LEAST_PAIRS: usize = 3;
 const MOST_PAIRS: usize = 9;
 /// Starting a process, and loading a library into it, varies by this much.
 const LEAST_SECONDS: f64 = 0.01;
+/// Where the runs are too noisy to decide, a median this far past the bound is too slow.
+const FAR_PAST_BOUND: f64 = 0.1;
 /// A live run is killed after this many times the length of the recording, plus a minute.
 const PATIENCE_FACTOR: f64 = 10.0;
 
@@ -49,6 +52,8 @@ pub(crate) struct Live {
     /// The runs under each. There are as many of the one as of the other.
     pub(crate) runs: [Vec<Usage>; 2],
     pub(crate) judgement: LiveResult,
+    /// Whether the runs were many and steady enough to hold the time to its bound.
+    pub(crate) has_judged_time: bool,
     /// How the program ends under its present set-up, if that is not with success.
     pub(crate) failure: Option<String>,
 }
@@ -70,7 +75,7 @@ impl<'a> Program<'a> {
         }
     }
 
-    /// Runs it for about `time`, and withdraws a recommendation that the runs refute. None if
+    /// Runs it for about `time`, and withdraws a recommendation unless the runs bear it out. None if
     /// there is no change to try.
     pub(crate) fn confirm(
         &self,
@@ -96,10 +101,7 @@ impl<'a> Program<'a> {
             ));
             self.run(deployments[side], patience)
         });
-        if !matches!(
-            live.judgement,
-            LiveResult::Confirmed | LiveResult::Unknown(_)
-        ) {
+        if live.judgement != LiveResult::Confirmed {
             tuning.withdraw();
         }
         Some(live)
@@ -151,6 +153,7 @@ impl Live {
             predicted,
             runs: Default::default(),
             judgement: LiveResult::Unknown("they were interrupted".to_owned()),
+            has_judged_time: false,
             failure: None,
         }
     }
@@ -211,18 +214,22 @@ impl Live {
             ..Figure::Time.margin()
         };
         let gain = match goal {
-            Figure::Mean => self.difference(|it| it.mean_bytes as f64, goal.margin()),
-            Figure::Peak => self.difference(|it| it.peak_bytes as f64, goal.margin()),
-            Figure::Time => self.difference(|it| it.cpu_seconds, of_time(0.0)),
-        };
+            Figure::Mean => self.paired(|it| it.mean_bytes as f64, goal.margin()),
+            Figure::Peak => self.paired(|it| it.peak_bytes as f64, goal.margin()),
+            Figure::Time => self.paired(|it| it.cpu_seconds, of_time(0.0)),
+        }
+        .difference();
         // Threads that wait for a lock take no CPU time, so the clock is judged too.
-        let times = [
-            self.difference(|it| it.cpu_seconds, of_time(bound)),
-            self.difference(|it| it.wall_seconds, of_time(bound)),
-        ];
+        let times: [fn(&Usage) -> f64; 2] = [|it| it.cpu_seconds, |it| it.wall_seconds];
+        let paired = times.map(|time| self.paired(time, of_time(bound)));
+        let times = paired.map(|it| it.difference());
+        let is_too_slow = |it: &Paired| match it.difference() {
+            Difference::Undecided => it.ratio > 1.0 + bound + FAR_PAST_BOUND,
+            difference => difference == Difference::Worse,
+        };
         let has_enough = self.runs[0].len() >= LEAST_PAIRS;
         self.judgement = match gain {
-            Difference::Better if has_enough && times.contains(&Difference::Worse) => {
+            Difference::Better if has_enough && paired.iter().any(is_too_slow) => {
                 LiveResult::TooSlow
             }
             Difference::Better => LiveResult::Confirmed,
@@ -233,12 +240,13 @@ impl Live {
         let is_time_open = times.contains(&Difference::Undecided)
             || self.judgement == LiveResult::TooSlow
                 && self.runs[0].len() < crate::compare::FEWEST_RUNS;
+        self.has_judged_time = has_enough && !times.contains(&Difference::Undecided);
         has_enough && gain != Difference::Undecided && !is_time_open
     }
 
-    fn difference(&self, figure: fn(&Usage) -> f64, margin: Margin) -> Difference {
+    fn paired(&self, figure: fn(&Usage) -> f64, margin: Margin) -> Paired {
         let [present, changed] = self.samples(figure);
-        Paired::new(&present, &changed, margin).difference()
+        Paired::new(&present, &changed, margin)
     }
 
     fn samples(&self, figure: fn(&Usage) -> f64) -> [Samples; 2] {
@@ -250,10 +258,5 @@ impl Live {
     /// Under the present set-up, and under the change.
     pub(crate) fn medians(&self, figure: fn(&Usage) -> f64) -> [f64; 2] {
         self.samples(figure).map(|it| it.median())
-    }
-
-    /// Whether there were runs enough to hold the time to its bound.
-    pub(crate) fn has_judged_time(&self) -> bool {
-        self.runs[0].len() >= LEAST_PAIRS
     }
 }

@@ -6,7 +6,6 @@
 //! A [`Tuning`] is the result, and [`live`] holds it against the real program.
 
 mod advice;
-mod deployment;
 mod explore;
 mod finals;
 mod launcher;
@@ -22,7 +21,6 @@ mod tuning;
 use std::time::Duration;
 
 pub(crate) use self::advice::{Advice, Saving};
-pub(crate) use self::deployment::Deployment;
 pub(crate) use self::launcher::{Launcher, Order};
 pub(crate) use self::live::{Live, LiveResult, Program};
 use self::schedule::{Phase, Schedule};
@@ -116,11 +114,11 @@ fn search(trials: &mut Trials<'_>, schedule: &Schedule) -> Result<finals::Search
         let tried = trials.tried();
         schedule.enter(Phase::Exploring);
         let is_explored = explore::explore(trials)?;
-        let mut standings = finals::hold(trials, schedule)?;
+        let mut result = finals::hold(trials, schedule)?;
         // The finals may leave time in which to explore further.
         if is_explored || trials.tried() == tried || !schedule.has_time_for(2) {
-            standings.is_finished &= is_explored;
-            return Ok(standings);
+            result.is_finished &= is_explored;
+            return Ok(result);
         }
     }
 }

@@ -61,6 +61,8 @@ pub(super) struct Space {
     pub(super) bases: Vec<Base>,
     /// Whether the first is only assumed, as the trace names no allocator that we have.
     pub(super) is_recorded_assumed: bool,
+    /// For each trace, whether its malloc heap was recorded on the first.
+    pub(super) ran_on_first: Vec<bool>,
     /// A sentence on each library that is left out, and on each trace that ran on another set-up.
     pub(super) notes: Vec<String>,
 }
@@ -76,12 +78,15 @@ impl Space {
         if !request.workers.iter().all(|it| it.allocator.has_memory()) {
             return Err(Unsuitable::Control.into());
         }
-        let known = recorded(first, limits)?;
+        let known = recorded(first, request)?;
         let mut notes = Vec::new();
+        let mut ran_on_first = vec![known.is_some() && !first.is_pool_log()];
         for other in &subjects[1..] {
-            if let (Some(first), Some(own)) = (&known, recorded(other, limits)?)
-                && !own.setup.is_same_as(&first.setup)
-            {
+            let both = known.as_ref().zip(recorded(other, request)?);
+            let is_same =
+                (both.as_ref()).is_some_and(|(first, own)| own.setup.is_same_as(&first.setup));
+            ran_on_first.push(is_same && !other.is_pool_log());
+            if let Some((first, own)) = both.filter(|_| !is_same) {
                 let (name, own, first) = (other.name(), own.allocator, &first.allocator);
                 notes.push(format!(
                     "{name} was recorded on {own}, and is held against {first} like the first trace."
@@ -98,6 +103,7 @@ impl Space {
         let has_threads = subjects.iter().any(|it| it.summary().has_threads());
         let mut space = Space::of(recorded, &workers, is_named, has_threads);
         (space.is_recorded_assumed, space.notes) = (is_recorded_assumed, notes);
+        space.ran_on_first = ran_on_first;
         Ok(space)
     }
 
@@ -135,6 +141,7 @@ impl Space {
         Space {
             bases,
             is_recorded_assumed: false,
+            ran_on_first: Vec::new(),
             notes: Vec::new(),
         }
     }
@@ -186,10 +193,11 @@ impl Space {
 }
 
 /// The set-up that a trace was recorded on, if it says so and we have it.
-fn recorded(subject: &TunedTrace, limits: Limits) -> Result<Option<Worker>, Error> {
+fn recorded(subject: &TunedTrace, request: &Request<'_>) -> Result<Option<Worker>, Error> {
+    let limits = request.limits;
     match subject.is_pool_log() {
         true => Ok(Some(Worker::plain(&"recorded".parse()?, limits))),
-        false => recorded_worker(&subject.summary().recording, limits),
+        false => recorded_worker(&subject.summary().recording, request.workers, limits),
     }
 }
 

@@ -283,6 +283,8 @@ fn live_runs_go_on_until_they_bear_a_choice_out_or_refute_it() {
         (LiveResult::NoGain, 9)
     );
     assert_eq!(judged(|_| (1.2, 80, 0)), (LiveResult::TooSlow, 5));
+    let mostly_slow = judged(|pair| ([1.3, 1.25, 1.04][pair % 3], 80, 0));
+    assert_eq!(mostly_slow, (LiveResult::TooSlow, 9));
     let crashes_later = judged(|pair| (1.0, 80, if pair == 1 { libc::SIGSEGV } else { 0 }));
     assert_eq!(crashes_later, (LiveResult::Broken("crashed".to_owned()), 1));
 }

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::finals::SearchResult;
 use super::trials::{ENOUGH_TIMED_RUNS, PROGRAM_OVER_ALLOCATOR, RECORDED, Track, Trials};
-use super::{Advice, Deployment, TunedTrace};
-use crate::allocator::Setting;
+use super::{Advice, TunedTrace};
+use crate::allocator::{Deployment, Setting};
 use crate::compare::{Comparison, FEWEST_RUNS, Figure, Measured, Purpose};
 use crate::engine::Finding;
 use crate::system::machine;
@@ -46,7 +46,8 @@ impl Tradeoff {
         subject: &TunedTrace,
         track: &Track<'_>,
         trials: &Trials<'_>,
-        standings: &SearchResult,
+        result: &SearchResult,
+        ran_on_first: bool,
     ) -> Self {
         let allowed_seconds = trials.bound * track.program_seconds();
         let choice = |&index: &usize| {
@@ -58,17 +59,22 @@ impl Tradeoff {
                 peak_bytes: measured.median(Figure::Peak) as u64,
                 added_seconds,
                 is_within_bound: added_seconds <= allowed_seconds,
-                is_best: index == standings.best,
+                is_best: index == result.best,
                 is_recorded: index == RECORDED,
             }
         };
-        let measured = standings.choices.iter().map(|&index| Measured {
-            is_as_recorded: index == RECORDED && !trials.space.is_recorded_assumed,
+        let measured = result.choices.iter().map(|&index| Measured {
+            is_as_recorded: index == RECORDED && ran_on_first,
             ..track.measured(index).clone()
         });
         Tradeoff {
-            choices: standings.choices.iter().map(choice).collect(),
-            comparison: Comparison::of(&subject.translation, measured.collect(), None, true),
+            choices: result.choices.iter().map(choice).collect(),
+            comparison: Comparison::of(
+                &subject.translation,
+                measured.collect(),
+                None,
+                ran_on_first || trials.space.is_recorded_assumed,
+            ),
             program_seconds: track.program_seconds(),
             allowed_seconds,
         }
@@ -107,7 +113,7 @@ impl Tuning {
     pub(super) fn new(
         subjects: &[TunedTrace],
         trials: &Trials<'_>,
-        standings: &SearchResult,
+        result: &SearchResult,
         advice: Vec<Advice>,
     ) -> Tuning {
         let (space, first) = (&trials.space, &trials.tracks[0]);
@@ -115,23 +121,25 @@ impl Tuning {
         let deployment = |index| Deployment::new(setup(RECORDED), setup(index));
         let failure = |index| Some((first.measured(index).name(), trials.finding(index)?.clone()));
         let failures: Vec<_> = (0..trials.candidates.len()).filter_map(failure).collect();
-        let tradeoffs = subjects.iter().zip(&trials.tracks);
-        let tradeoffs = tradeoffs.map(|(it, track)| Tradeoff::new(it, track, trials, standings));
+        let tradeoffs = subjects.iter().zip(&trials.tracks).zip(&space.ran_on_first);
+        let tradeoffs = tradeoffs.map(|((it, track), &ran_on_first)| {
+            Tradeoff::new(it, track, trials, result, ran_on_first)
+        });
         let mut caveats = space.notes.clone();
         caveats.extend(assumptions(subjects, trials));
-        caveats.extend(doubts_of_best(subjects, trials, standings.best));
+        caveats.extend(doubts_of_best(subjects, trials, result.best));
         Tuning {
             goal: trials.goal,
             bound: trials.bound,
             tradeoffs: tradeoffs.collect(),
-            settings: space.settings(&trials.candidates[standings.best]),
-            deployment: deployment(standings.best),
+            settings: space.settings(&trials.candidates[result.best]),
+            deployment: deployment(result.best),
             recorded: deployment(RECORDED).filter(|_| !space.is_recorded_assumed),
             tried: trials.tried(),
             failures,
             advice,
             caveats,
-            is_finished: standings.is_finished,
+            is_finished: result.is_finished,
         }
     }
 

@@ -13,6 +13,8 @@ use crate::worker::{Job, Limits, Worker, run_forked};
 /// A forked copy's hang is tried again this often, and counts as a hang again after this long.
 const HANG_RETRIES: usize = 20;
 const RETRY_TIMEOUT: Duration = Duration::from_millis(100);
+/// By this event, racing threads have taken every lock that they will use.
+const FIRST_CALLS: u64 = 256;
 
 #[derive(Debug, thiserror::Error)]
 #[error("`{0}` has no memory to verify; choose another allocator")]
@@ -91,7 +93,8 @@ impl<'a> Subject<'a> {
     /// Does a job on a fresh copy of the allocator.
     ///
     /// A forked copy hangs if another thread of the program held the allocator's lock at the fork.
-    /// That is chance, while a true hang comes every time.
+    /// That is chance, while a true hang comes every time, unless threads race. Then only a hang
+    /// among the first calls is put down to such a lock.
     pub(crate) fn run<J: Job + Copy>(
         &self,
         tape: &Tape,
@@ -105,7 +108,8 @@ impl<'a> Subject<'a> {
         }
         let may_be_chance = thread::count() > 1 && limits.timeout >= self.limits.timeout;
         let first = run_forked(&self.backend, limits, tape, *job)?;
-        if may_be_chance && fault(&first) == Some(Fault::Hang) {
+        let is_late = (first.finding.as_ref()).is_some_and(|it| it.at.event > FIRST_CALLS);
+        if may_be_chance && fault(&first) == Some(Fault::Hang) && !(is_late && job.races(tape)?) {
             limits.timeout = limits.timeout.min(RETRY_TIMEOUT);
             for _ in 0..HANG_RETRIES {
                 let again = run_forked(&self.backend, limits, tape, *job)?;

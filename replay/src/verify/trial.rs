@@ -77,13 +77,21 @@ impl Job for Trial {
     const NAME: &str = "verify";
     type Seen = Checks;
 
+    fn races(&self, tape: &Tape) -> Result<bool, Error> {
+        match self.threads {
+            Threads::InTurn => opens_with(tape, |it| *it == Probe::Race),
+            threads => Ok(threads == Threads::Together),
+        }
+    }
+
     fn run(self, task: &Task<'_, '_>) -> Result<Outcome<Checks>, Error> {
         // One painted byte would make a whole huge page resident. It fails only where there are none.
         let _ = rustix::thread::disable_transparent_huge_pages(true);
         let (tape, budget) = (task.tape, task.memory_budget);
-        let threads = match self.threads {
-            Threads::InTurn if opens_with(tape, |it| *it == Probe::Race)? => Threads::Together,
-            threads => threads,
+        let threads = if self.races(tape)? {
+            Threads::Together
+        } else {
+            self.threads
         };
         let shape = Shape {
             peak_used_bytes: tape.shape.peak_used_bytes.max(LEAST_RACING_BYTES),

@@ -399,7 +399,7 @@ impl Watcher for Verifier<'_> {
             Probe::Exhaust { pool, size, align } => {
                 self.prober(at, engine, pool).exhaust(size, align)?
             }
-            Probe::Fork | Probe::Repeat { .. } | Probe::Race => {}
+            Probe::Fork | Probe::Repeat { .. } | Probe::Race | Probe::MayRunOut => {}
         }
         Ok(true)
     }

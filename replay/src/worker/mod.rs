@@ -15,7 +15,7 @@ mod tree;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -233,7 +233,7 @@ impl Worker {
         let mut libraries = Vec::new();
         if let Some(preload) = &self.preload {
             libraries.push(preload.name.as_str());
-            (preload.file.iter()).try_for_each(|file| let_workers_inherit(file))?;
+            (preload.file.iter()).for_each(|file| pass_on(file, &mut command));
             // The runtime must come before the C library, but its malloc must not replace this one.
             if let Some(runtime) = &preload.sanitizer {
                 libraries.push(runtime);
@@ -248,7 +248,7 @@ impl Worker {
         if !libraries.is_empty() {
             command.env("LD_PRELOAD", libraries.join(":"));
         }
-        let_workers_inherit(tape.file())?;
+        pass_on(tape.file(), &mut command);
         Ok(command)
     }
 
@@ -284,6 +284,14 @@ fn allow_asan_second(command: &mut Command) {
     command.env(VARIABLE, options);
 }
 
-fn let_workers_inherit(file: &File) -> io::Result<()> {
-    Ok(fcntl_setfd(file, FdFlags::empty())?)
+/// Lets this command inherit a file, and no other. The file must stay open until it has started.
+fn pass_on(file: &File, command: &mut Command) {
+    let descriptor = file.as_raw_fd();
+    let keep_open = move || {
+        // SAFETY: the child has its own copy of the descriptor, which it never closes.
+        let file = unsafe { BorrowedFd::borrow_raw(descriptor) };
+        Ok(fcntl_setfd(file, FdFlags::empty())?)
+    };
+    // SAFETY: the closure only makes a system call.
+    unsafe { command.pre_exec(keep_open) };
 }

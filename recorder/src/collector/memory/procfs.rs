@@ -243,7 +243,13 @@ pub(super) fn parse_mappings(smaps: &str) -> Vec<Mapping> {
             ("Anonymous:", Some(last)) => last.anonymous = bytes(value),
             ("VmFlags:", Some(last)) => last.is_unreserved = value.contains("nr"),
             _ if key.ends_with(':') => {}
-            _ => mappings.extend(parse_heading(key, value)),
+            _ => {
+                let next = parse_heading(key, value);
+                // A mapping that grows while the file is read is listed again, and the last counts.
+                let start = next.as_ref().map_or(u64::MAX, |it| it.range.start);
+                while mappings.pop_if(|last| last.range.end > start).is_some() {}
+                mappings.extend(next);
+            }
         }
     }
     mappings

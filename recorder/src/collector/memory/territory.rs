@@ -222,6 +222,16 @@ mod tests {
     }
 
     #[test]
+    fn a_mapping_that_grew_while_it_was_read_counts_once() {
+        let entry = |end: u64| format!("1000-{end}000 rw-p 0 00:00 0\nAnonymous: {end} kB\n");
+        let mappings = parse_mappings(&[2, 3, 4].map(entry).concat());
+        assert_eq!(
+            Vec::from_iter(mappings.iter().map(|it| it.anonymous)),
+            [4 << 10]
+        );
+    }
+
+    #[test]
     fn each_allocator_has_the_mappings_of_its_blocks_and_of_its_own_records() {
         let (small, large) = ((0x2000_2000, 8), (0x2100_0010, LARGE_BYTES));
         assert_eq!(heap_kibibytes("system", &[small, large]), 0b101);

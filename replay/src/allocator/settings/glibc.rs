@@ -5,7 +5,7 @@ use super::{ANY, BYTES, COUNT, List, Setting, Table, Version, heap, manual};
 
 pub(super) const TABLE: Table = Table {
     settings: SETTINGS,
-    newest: Version(2, 42, 0),
+    newest: Version(2, 43, 0),
     prefixes: &["MALLOC_", "GLIBC_TUNABLES"],
     list: Some(List {
         variable: "GLIBC_TUNABLES",
@@ -61,13 +61,13 @@ const SETTINGS: &[Setting] = &[
     heap("glibc.malloc.top_pad", BYTES, "extra bytes taken whenever the heap grows")
         .alias("MALLOC_TOP_PAD_").useful(&["0", "16777216"]),
     TCACHE_MAX.since(2, 26, 0).until(2, 42, 0),
-    Setting { form: Bytes(0, 4 << 20), ..TCACHE_MAX }.since(2, 42, 0),
+    Setting { form: Bytes(0, (4 << 20) - 24), ..TCACHE_MAX }.since(2, 42, 0),
     Setting { form: Count(0, 127), ..TCACHE_COUNT }.since(2, 26, 0).until(2, 30, 0),
     TCACHE_COUNT.since(2, 30, 0),
     heap("glibc.malloc.tcache_unsorted_limit", COUNT, "how many free blocks are sorted to fill a thread's cache")
         .since(2, 26, 0),
     heap("glibc.malloc.mxfast", Bytes(0, 160), "the largest block that is freed without merging")
-        .since(2, 30, 0).useful(&["0"]),
+        .since(2, 30, 0).until(2, 43, 0).useful(&["0"]),
     heap("glibc.malloc.hugetlb", COUNT, "asks for huge pages").since(2, 35, 0).useful(&["1"]),
     heap("glibc.malloc.perturb", Count(0, 255), "fills new and freed blocks").alias("MALLOC_PERTURB_"),
     manual("glibc.malloc.check", Count(0, 3), "checks the heap").alias("MALLOC_CHECK_").until(2, 34, 0)

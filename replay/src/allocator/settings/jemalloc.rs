@@ -46,7 +46,7 @@ const SETTINGS: &[Setting] = &[
     heap("slab_sizes", Text, "pages in a slab of each size").since(5, 2, 0),
     heap("lg_extent_max_active_fit", Count(0, 64), "how much larger a free range may be to be split")
         .since(5, 1, 0).useful(&["2", "16"]),
-    heap("cache_oblivious", Flag, "whether each large block is padded by a page").since(5, 3, 0).useful(&["false"]),
+    heap("cache_oblivious", Flag, "whether each large block is padded by a page").since(5, 3, 1).useful(&["false"]),
     heap("disable_large_size_classes", Flag, "rounds large blocks only to pages").since(5, 3, 1),
     heap("mutex_max_spin", Count(-1, ANY), "spins before a lock sleeps").since(5, 3, 0),
     heap("lg_chunk", Count(14, 63), "the size of a chunk, as a power of two").until(5, 0, 0),
@@ -75,11 +75,15 @@ const SETTINGS: &[Setting] = &[
     // Thread caches.
     heap("tcache", Flag, "whether each thread has a cache").useful(&["false"]),
     heap("tcache_max", Bytes(0, 8 << 20), "the largest block that a thread caches")
-        .since(5, 3, 0).useful(&["1024", "4096"]),
+        .since(5, 3, 0).until(5, 3, 1).useful(&["1024", "4096"]),
+    heap("tcache_max", Bytes(0, 32 << 10), "the largest block that a thread caches")
+        .since(5, 3, 1).useful(&["1024", "4096"]),
     heap("lg_tcache_max", Count(-1, 63), "the largest block that a thread caches, as a power of two")
         .until(5, 3, 0).useful(&["12"]),
     heap("lg_tcache_max", Count(0, 23), "the largest block that a thread caches, as a power of two")
-        .since(5, 3, 0),
+        .since(5, 3, 0).until(5, 3, 1),
+    heap("lg_tcache_max", Count(0, 15), "the largest block that a thread caches, as a power of two")
+        .since(5, 3, 1),
     heap("tcache_gc_incr_bytes", Bytes(1024, ANY), "bytes allocated between sweeps of a cache").since(5, 3, 0),
     heap("tcache_ncached_max", Text, "how many blocks of each size a thread caches").since(5, 3, 1),
     cache("tcache_gc_delay_bytes", BYTES, "delays the sweeping of a cache"),
@@ -107,7 +111,7 @@ const SETTINGS: &[Setting] = &[
     hpa("hpa_sec_nshards", COUNT),
     hpa("hpa_sec_max_alloc", BYTES),
     hpa("hpa_sec_max_bytes", BYTES),
-    hpa("hpa_sec_bytes_after_flush", BYTES).until(5, 4, 0),
+    hpa("hpa_sec_bytes_after_flush", BYTES).until(5, 3, 1),
     hpa("hpa_sec_batch_fill_extra", COUNT).until(5, 4, 0),
     hpa("hpa_hugify_style", Text).since(5, 3, 1),
     hpa("hpa_hugify_sync", Flag).since(5, 3, 1),

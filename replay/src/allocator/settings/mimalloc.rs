@@ -17,6 +17,14 @@ pub(super) const TABLE: Table = Table {
 const PURGE: &str = "use MIMALLOC_PURGE_DELAY, where 0 returns free pages at once";
 const ALLOW_THP: Setting =
     heap("MIMALLOC_ALLOW_THP", Flag, "allows transparent huge pages").useful(&["0"]);
+const LARGE_PAGES: Setting = heap("MIMALLOC_ALLOW_LARGE_OS_PAGES", Flag, "asks for huge pages")
+    .alias("MIMALLOC_LARGE_OS_PAGES")
+    .useful(&["1"]);
+/// In these versions the default is 2, which allows only transparent huge pages.
+const LARGE_OR_TRANSPARENT_PAGES: Setting = Setting {
+    form: Count(0, 2),
+    ..LARGE_PAGES.useful(&["0", "1"])
+};
 
 #[rustfmt::skip]
 const SETTINGS: &[Setting] = &[
@@ -52,7 +60,7 @@ const SETTINGS: &[Setting] = &[
     heap("MIMALLOC_ABANDONED_PAGE_PURGE", Flag, "returns a thread's free pages as it ends")
         .alias("MIMALLOC_ABANDONED_PAGE_RESET").since(2, 1, 2).until(3, 0, 0).useful(&["1"]).for_threads(),
     heap("MIMALLOC_MINIMAL_PURGE_SIZE", Size, "the least that is returned at a time").since(3, 2, 0),
-    heap("MIMALLOC_GENERIC_COLLECT", Count(1, ANY), "slow allocations between collections")
+    heap("MIMALLOC_GENERIC_COLLECT", Count(1, 1_000_000), "slow allocations between collections")
         .since(2, 2, 0).useful(&["1000"]),
 
     // Taking memory.
@@ -63,7 +71,7 @@ const SETTINGS: &[Setting] = &[
         .alias("MIMALLOC_EAGER_REGION_COMMIT").since(2, 1, 2).useful(&["0"]),
     heap("MIMALLOC_ARENA_RESERVE", Size, "the address space reserved at a time").since(2, 1, 2),
     heap("MIMALLOC_ARENA_MAX_OBJECT_SIZE", Size, "the largest block in an arena").since(3, 2, 0),
-    heap("MIMALLOC_ARENA_IS_NUMA_LOCAL", Flag, "keeps an arena to one NUMA node").since(3, 3, 0),
+    heap("MIMALLOC_ARENA_IS_NUMA_LOCAL", Flag, "keeps an arena to one NUMA node").since(3, 3, 2),
     heap("MIMALLOC_DISALLOW_ARENA_ALLOC", Flag, "maps memory directly, with no arenas").since(2, 1, 4),
     heap("MIMALLOC_RESERVE_OS_MEMORY", Size, "memory reserved at the start"),
     heap("MIMALLOC_USE_NUMA_NODES", COUNT, "the most NUMA nodes to use"),
@@ -76,10 +84,14 @@ const SETTINGS: &[Setting] = &[
 
     // Huge pages.
     heap("MIMALLOC_LARGE_OS_PAGES", Flag, "asks for huge pages").until(2, 1, 2).useful(&["1"]),
-    heap("MIMALLOC_ALLOW_LARGE_OS_PAGES", Flag, "asks for huge pages")
-        .alias("MIMALLOC_LARGE_OS_PAGES").since(2, 1, 2).useful(&["1"]),
-    ALLOW_THP.since(2, 2, 5).until(3, 0, 0),
-    ALLOW_THP.since(3, 1, 6),
+    LARGE_PAGES.since(2, 1, 2).until(2, 2, 3),
+    LARGE_OR_TRANSPARENT_PAGES.since(2, 2, 3).until(2, 2, 6),
+    LARGE_PAGES.since(2, 2, 6).until(3, 1, 5),
+    LARGE_OR_TRANSPARENT_PAGES.since(3, 1, 5).until(3, 2, 6),
+    LARGE_PAGES.since(3, 2, 6),
+    ALLOW_THP.since(2, 2, 6).until(3, 0, 0),
+    ALLOW_THP.since(3, 2, 6).until(3, 3, 2),
+    Setting { form: Count(0, 2), ..ALLOW_THP }.since(3, 3, 2),
     manual("MIMALLOC_RESERVE_HUGE_OS_PAGES", COUNT, "reserves pages of 1 GiB"),
     manual("MIMALLOC_RESERVE_HUGE_OS_PAGES_AT", Count(-1, ANY), "the NUMA node of those pages"),
 
@@ -88,10 +100,10 @@ const SETTINGS: &[Setting] = &[
     heap("MIMALLOC_TARGET_SEGMENTS_PER_THREAD", COUNT, "the most segments that a thread keeps")
         .since(2, 1, 8).until(3, 0, 0),
     heap("MIMALLOC_ABANDONED_RECLAIM_ON_FREE", Flag, "a free adopts an abandoned segment")
-        .since(2, 1, 4).until(3, 0, 0).useful(&["1"]).for_threads(),
+        .since(2, 1, 4).until(3, 0, 0).useful(&["1", "0"]).for_threads(),
     heap("MIMALLOC_PAGE_RECLAIM_ON_FREE", Count(-1, 1), "a free adopts an abandoned page")
         .alias("MIMALLOC_ABANDONED_RECLAIM_ON_FREE").since(3, 0, 0).useful(&["1", "-1"]).for_threads(),
-    heap("MIMALLOC_PAGE_FULL_RETAIN", Count(-1, ANY), "full pages that a thread keeps")
+    heap("MIMALLOC_PAGE_FULL_RETAIN", Count(-1, 32), "full pages that a thread keeps")
         .since(3, 0, 0).useful(&["0"]),
     heap("MIMALLOC_PAGE_MAX_CANDIDATES", COUNT, "pages searched for the fullest").since(3, 0, 0),
     heap("MIMALLOC_PAGE_MAX_RECLAIM", Count(-1, ANY), "limits the pages that a thread takes back").since(3, 0, 0),

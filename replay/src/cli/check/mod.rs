@@ -19,13 +19,13 @@ use crate::worker::{Limits, Worker};
 /// Verify an allocator on some traces, and hold its figures against their baselines
 #[derive(clap::Args)]
 #[command(after_help = "\
+Tolerances come from the nearest replay-check.toml above each trace.
+
 Examples:
   replay check corpora/ -a ./libmine.so --verify-only --race
   replay check corpora/ --bless
   replay check corpora/ --junit check.xml --shard 1/4
-  replay check corpora/ -a ./libnew.so --against ./libold.so
-
-Tolerances come from the nearest replay-check.toml above each trace.")]
+  replay check corpora/ -a ./libnew.so --against ./libold.so")]
 pub(super) struct Args {
     /// Traces, and folders to search for them
     #[arg(required = true, value_name = "PATH")]
@@ -42,7 +42,7 @@ pub(super) struct Args {
     /// Also run each trace's threads at once, which can show data races
     #[arg(long)]
     race: bool,
-    /// Use this entry of each baseline [default: the allocator, without its folder]
+    /// The entry of each baseline to use [default: the allocator's name]
     #[arg(long, value_name = "NAME")]
     baseline: Option<String>,
     /// Compare time and RSS with this allocator's, in place of the baselines
@@ -54,7 +54,7 @@ pub(super) struct Args {
     /// Check only the Ith of N parts of the traces, counted from 1
     #[arg(long, value_name = "I/N", value_parser = parse_shard)]
     shard: Option<(usize, usize)>,
-    /// How many traces to check at once [default: one for each processor]
+    /// How many traces to check at once [default: one for each core]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]

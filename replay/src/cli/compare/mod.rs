@@ -31,7 +31,7 @@ pub(super) struct Args {
     /// More recordings of the same program, to show the range of each figure
     #[arg(value_name = "MORE")]
     more: Vec<PathBuf>,
-    /// An allocator as for `run`; repeat it [default: every installed library, slab, mvff and null]
+    /// As for `run`; repeat it [default: all libraries, slab, mvff, null]
     #[arg(short, long)]
     allocator: Vec<Allocator>,
     /// Skip the timed runs
@@ -149,7 +149,7 @@ fn ranges_json(comparisons: &[Comparison]) -> Result<Value, Error> {
 }
 
 pub(super) fn deployment_json(choice: &Measured) -> Value {
-    let variables = choice.worker.setup.deployment();
+    let variables = choice.deployment().map(|it| it.variables);
     json!({
         "allocator": choice.name(),
         "environment": variables.as_deref().map(figures::variables_json),

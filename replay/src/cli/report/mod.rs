@@ -23,14 +23,13 @@ Examples:
 pub(super) struct Args {
     #[command(flatten)]
     input: TraceArgs,
-    /// An allocator as for `run`; repeat it [default: every installed library and mvff or, for a
-    /// log of pools, recorded]
+    /// As for `run`; repeat it [default: all libraries and mvff, or recorded]
     #[arg(short, long)]
     allocator: Vec<Allocator>,
-    /// The page to write, or - for standard output [default: none, only the summary]
+    /// The page to write, or - for standard output [default: none]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Count pinned pages at this event, or at the `end` [default: when they are most]
+    /// Count pinned pages at this event or the `end` [default: their peak]
     #[arg(long, value_name = "EVENT", value_parser = parse_event)]
     pins_at: Option<u64>,
     #[command(flatten)]

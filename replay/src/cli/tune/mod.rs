@@ -32,7 +32,7 @@ const SITES_TRIED: usize = 3;
 #[command(after_help = "\
 Examples:
   replay tune app.evlog
-  replay tune app.evlog -- ./app                confirm the result on the real program
+  replay tune app.evlog -- ./app
   replay tune monday.evlog tuesday.evlog --for peak --max-slowdown 10
   replay tune app.evlog --launcher 'srun -n1' -j 64")]
 pub(super) struct Args {
@@ -41,25 +41,25 @@ pub(super) struct Args {
     /// More traces, each of which the choice must suit
     #[arg(value_name = "MORE")]
     more: Vec<PathBuf>,
-    /// An allocator to search, whose given settings stay; repeat it [default: every installed
-    /// library, or a pool log's classes]
+    /// Search this one, keeping its settings; repeat it [default: all]
     #[arg(short, long)]
     allocator: Vec<Allocator>,
-    /// What to make as small as it can be
+    /// Minimise mean RSS, peak RSS or time
     #[arg(
         long = "for",
-        value_name = "FIGURE",
+        value_name = "mean|peak|time",
         default_value = "mean",
-        ignore_case = true
+        ignore_case = true,
+        hide_possible_values = true
     )]
     goal: Goal,
-    /// How much time the allocator may add, in percent of the program's recorded CPU time
+    /// The most that may be added to the program's CPU time
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = parse_percent)]
     max_slowdown: f64,
-    /// End the search with the best so far; live runs get as long again
+    /// For the search; live runs get as long again
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = parse_seconds)]
     time_limit: Duration,
-    /// How many trials of memory to make at once [default: one for each processor]
+    /// How many trials of memory at once [default: one for each core]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroU16>,
     /// Put this before the command of each trial, as in 'srun -n1'
@@ -75,7 +75,7 @@ pub(super) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// The real program, to run under its present set-up and under the best; it must end by itself
+    /// The real program, to confirm the result on; it must end by itself
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }

@@ -1,12 +1,11 @@
 //! A tuning as tables and sentences.
 
+use crate::allocator::Deployment;
 use crate::cli::terminal::Table;
 use crate::cli::{figures, measuring};
 use crate::compare::Figure;
 use crate::system::units::{Bytes, Seconds, counted};
-use crate::tune::{
-    Advice, Choice, Deployment, LEAST_GAIN, Live, LiveResult, Saving, Tradeoff, Tuning,
-};
+use crate::tune::{Advice, Choice, LEAST_GAIN, Live, LiveResult, Saving, Tradeoff, Tuning};
 
 /// `has_command` says that the user gave the real program.
 pub(super) fn describe(tuning: &Tuning, live: Option<&Live>, has_command: bool) -> String {
@@ -190,11 +189,12 @@ fn live_runs(live: &Live) -> String {
     let [recorded, best] = &live.predicted;
     let name = &best.name;
     let judgement = match &live.judgement {
-        LiveResult::Confirmed if live.has_judged_time() => {
+        LiveResult::Confirmed if live.has_judged_time => {
             "The live runs bear the prediction out.".to_owned()
         }
         LiveResult::Confirmed => {
-            "The live runs bear the gain out, but are too few to judge the time.".to_owned()
+            "The live runs bear the gain out, but are too few or too noisy to judge the time."
+                .to_owned()
         }
         LiveResult::NoGain => {
             format!("The live runs do not bear {name} out: it gains nothing beyond the noise.")
@@ -334,10 +334,7 @@ fn recommendation(tuning: &Tuning, has_command: bool) -> String {
 }
 
 fn deployment_lines(deployment: &Deployment) -> Vec<String> {
-    let mut lines = Vec::new();
-    if !deployment.removed.is_empty() {
-        lines.push(format!("Unset {}.", deployment.removed.join(" and ")));
-    }
+    let mut lines = deployment.other_steps();
     if !deployment.variables.is_empty() {
         lines.extend([
             format!("In a shell:\n  {} COMMAND", deployment.for_shell()),

@@ -10,15 +10,8 @@ use std::io::{self, Write};
 
 use crate::Error;
 use crate::scenario::program;
-use crate::sites::{Names, Tally, no_stacks_advice};
+use crate::sites::{Names, NoStacks, Tally};
 use crate::steps::{Batches, Source, Step, Steps, Summary};
-
-#[derive(Debug, thiserror::Error)]
-#[error("{trace}: this format needs stacks. {advice}")]
-struct NoStacks {
-    trace: String,
-    advice: String,
-}
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -51,13 +44,9 @@ impl<'a> Export<'a> {
         }
         let summary = steps.finish_replay()?;
         let names = match format {
-            Format::Pprof | Format::Folded => {
-                let lack = || NoStacks {
-                    trace: source.trace.name().to_owned(),
-                    advice: no_stacks_advice(source.trace.format(), &summary),
-                };
-                tally.names().ok_or_else(lack)?
-            }
+            Format::Pprof | Format::Folded => tally
+                .names()
+                .ok_or_else(|| NoStacks::new(source, &summary))?,
             Format::Csv => tally.names().unwrap_or_default(),
             Format::Perfetto | Format::C => Names::default(),
         };

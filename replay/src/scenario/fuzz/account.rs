@@ -1,132 +1,19 @@
-//! What a fuzzing run covered and found, and the files that it hands over.
+//! What a fuzzing run found, and the files that it hands over.
 
 use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-
+use super::Coverage;
 use crate::Error;
-use crate::scenario::call::{Action, Call};
-use crate::scenario::generate::{SWEPT_SIZES, Traits, WORKLOADS, Workload};
 use crate::scenario::shrink::Shrunk;
 use crate::scenario::{program, source_of};
 use crate::system::output;
-use crate::system::units::{Bytes, Count, Seconds, counted};
+use crate::system::units::{Count, Seconds, counted};
 use crate::verify::history::Explained;
 
 /// A shrunk trace this short is shown in the account as well.
 const EVENTS_SHOWN: usize = 30;
-
-/// The names are JSON keys.
-#[derive(Debug, Serialize)]
-pub(crate) struct Coverage {
-    pub(super) traces: u64,
-    /// The traces in which the allocator ran out of memory, which is no fault.
-    pub(super) traces_cut_short: u64,
-    calls: u64,
-    workloads: Vec<Tally>,
-    functions: Vec<&'static str>,
-    /// How many of the sizes from 0 to 64 KiB were allocated.
-    small_sizes: u64,
-    largest_size: u64,
-    largest_alignment: u64,
-    /// What a fixed heap holds.
-    fixed_heap_bytes: Option<u64>,
-    #[serde(skip)]
-    is_size_done: Vec<bool>,
-    #[serde(skip)]
-    is_surveyed: bool,
-}
-
-#[derive(Debug, Serialize)]
-struct Tally {
-    group: &'static str,
-    name: &'static str,
-    traces: u64,
-}
-
-impl Coverage {
-    pub(super) fn new(traits: &Traits) -> Coverage {
-        let suitable = WORKLOADS.iter().filter(|it| (it.suits)(traits));
-        let tally = |&Workload { group, name, .. }: &Workload| Tally {
-            group,
-            name,
-            traces: 0,
-        };
-        Coverage {
-            traces: 0,
-            traces_cut_short: 0,
-            calls: 0,
-            workloads: suitable.map(tally).collect(),
-            functions: traits.functions.iter().map(|it| it.name()).collect(),
-            small_sizes: 0,
-            largest_size: 0,
-            largest_alignment: 0,
-            fixed_heap_bytes: traits.is_fixed().then_some(traits.room),
-            is_size_done: vec![false; SWEPT_SIZES as usize + 1],
-            is_surveyed: traits.is_known,
-        }
-    }
-
-    /// Counts a trace whose calls in `done` were made. `steps` is how many steps it played, with
-    /// repeats.
-    pub(super) fn add(&mut self, workload: &Workload, done: &[Call], steps: u64) {
-        self.traces += 1;
-        self.calls += steps.max(done.len() as u64);
-        let own = (self.workloads.iter_mut()).filter(|it| it.name == workload.name);
-        own.for_each(|tally| tally.traces += 1);
-        for call in done {
-            if let Action::Alloc { size, align, .. } = call.action {
-                self.largest_size = self.largest_size.max(size);
-                self.largest_alignment = self.largest_alignment.max(align.into());
-                if let Some(is_done @ false) = self.is_size_done.get_mut(size as usize) {
-                    (*is_done, self.small_sizes) = (true, self.small_sizes + 1);
-                }
-            }
-        }
-    }
-}
-
-impl fmt::Display for Coverage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut line = |title: &str, parts: Vec<&str>| match parts[..] {
-            [] => Ok(()),
-            _ => write!(f, "\n  {title:<13}{}", parts.join(", ")),
-        };
-        let names = |is_wanted: &dyn Fn(&Tally) -> bool| {
-            let wanted = self.workloads.iter().filter(|it| is_wanted(it));
-            wanted.map(|it| it.name).collect()
-        };
-        for group in ["contract", "sweeps", "random work", "races", "leaks"] {
-            line(group, names(&|it| it.group == group && it.traces > 0))?;
-        }
-        line("not reached", names(&|it| it.traces == 0))?;
-        line("functions", self.functions.clone())?;
-        let small = match self.small_sizes > SWEPT_SIZES {
-            true => "all".to_owned(),
-            false => format!("{} of those", Count(self.small_sizes)),
-        };
-        let (size, align) = (Bytes(self.largest_size), Bytes(self.largest_alignment));
-        let sizes = format!("{small} up to 64 KiB; the largest {size}; alignments up to {align}");
-        line("sizes", vec![&sizes])?;
-        if let Some(bytes) = self.fixed_heap_bytes {
-            write!(
-                f,
-                "\nThe heap holds only {}, so the work was made to fit.",
-                Bytes(bytes)
-            )?;
-        }
-        if self.traces_cut_short > 0 {
-            let traces = counted(self.traces_cut_short, "trace");
-            write!(f, "\nIt ran out of memory in {traces}, which is no fault.")?;
-        }
-        if !self.is_surveyed {
-            f.write_str("\nIt failed when it was asked for its limits, so they were guessed.")?;
-        }
-        Ok(())
-    }
-}
 
 /// The language in which a failure is handed over, beside its trace.
 #[derive(Clone, Copy)]
@@ -173,7 +60,11 @@ impl Failure {
         let records = &self.shrunk.records;
         let (end, test) = match form {
             None => return Ok(()),
-            Some(TestForm::C) => ("c", program::in_c(&source_of(records.clone(), u64::MAX)?)?),
+            Some(TestForm::C) => match program::in_c(&source_of(records.clone(), u64::MAX)?) {
+                // The trace must do, and the account says how to shrink it further.
+                Err(error) if error.cause::<program::TooLong>().is_some() => return Ok(()),
+                program => ("c", program?),
+            },
             Some(TestForm::Rust) => ("rs", program::in_rust(&kind, records)),
         };
         let path = stem.with_extension(end);

@@ -1,21 +1,25 @@
 //! Fuzzing: verifies an allocator on generated traces, and shrinks each that fails.
 
 mod account;
+mod coverage;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use self::account::{Coverage, Failure, Fuzzed, TestForm};
+use heapreplay_format::{Event, Record};
+
+pub(crate) use self::account::{Failure, Fuzzed, TestForm};
+use self::coverage::Coverage;
 use super::call::{Action, Call};
 use super::generate::{Traits, WORKLOADS, Workload};
 use super::render::render;
 use super::shrink::{self, Monitor, Phase};
 use super::source_of;
 use crate::Error;
-use crate::engine::{Fault, Finding};
-use crate::steps::{Attempt, Function, Probe, Translation};
+use crate::engine::{Fault, Finding, Outcome};
+use crate::steps::{Probe, Translation};
 use crate::system::machine;
 use crate::verify::survey::{GROWING_HEAP_BYTES, SUPPORTED_ALIGNMENT};
-use crate::verify::{self, Subject, Trial};
+use crate::verify::{self, Checks, Subject, Trial};
 use crate::worker::Limits;
 
 pub(crate) const DEFAULT_TIME: Duration = Duration::from_secs(30);
@@ -28,7 +32,7 @@ pub(crate) const DEFAULT_FAILURES: usize = 5;
 const SHRINKING: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(20)];
 /// A workload that runs out of memory takes half as much the next time. It is halved at most this
 /// many times.
-const MOST_THRIFT: u32 = 6;
+const MOST_HALVINGS: u32 = 6;
 /// A heap that grows must be able to grant this many bytes in all, even if it reuses none.
 const LEAST_GRANTED_BYTES: u64 = 8 << 20;
 
@@ -70,7 +74,7 @@ struct WorkloadState {
     has_failed: bool,
 }
 
-struct Run<'a, 'heap> {
+struct Fuzzer<'a, 'heap> {
     subject: &'a Subject<'heap>,
     traits: &'a Traits,
     settings: Settings,
@@ -89,7 +93,7 @@ pub(crate) fn fuzz(
     let time = settings.time.min(Duration::from_secs(u32::MAX.into()));
     observer("asking the allocator what it can do");
     let traits = Traits::of(subject)?;
-    let mut run = Run {
+    let mut fuzzer = Fuzzer {
         subject,
         traits: &traits,
         settings: Settings { time, ..settings },
@@ -97,26 +101,27 @@ pub(crate) fn fuzz(
         coverage: Coverage::new(&traits),
         found: Vec::new(),
     };
-    run.search(observer)?;
-    let (mut failures, count) = (Vec::<Failure>::new(), run.found.len() as u32);
-    for (index, found) in (0..).zip(run.found) {
+    fuzzer.search(observer)?;
+    let (mut failures, count) = (Vec::<Failure>::new(), fuzzer.found.len() as u32);
+    for (index, found) in (0..).zip(fuzzer.found) {
         let left = (start + time).saturating_duration_since(Instant::now());
         let share = (left / (count - index + 2)).clamp(SHRINKING[0], SHRINKING[1]);
         let monitor = Shrinking(Instant::now() + share, observer);
-        let is_in_turn = !shrink::has_race(&found.calls);
-        let shrunk = shrink::shrink_calls(subject, found.calls, found.finding, &monitor)?;
-        // If threads took turns and a hang never came again, the machine stalled and the allocator
-        // did not.
-        let is_hang = (shrunk.finding.as_ref()).is_some_and(|it| it.fault == Fault::Hang);
-        if !(is_hang && is_in_turn && !shrunk.has_recurred) {
-            failures.push(Failure::new(found.workload, shrunk)?);
+        let may_run_out = traits.may_be_fixed()
+            && !matches!(found.finding.fault, Fault::Leak | Fault::FailedCall);
+        let mut shrunk = shrink::shrink_calls(subject, found.calls, found.finding, &monitor)?;
+        // The fault may be the heap's answer to being full, where the mended heap will refuse.
+        if let Some(first) = shrunk.records.first().filter(|_| may_run_out) {
+            let event = Event::MayRunOut {};
+            shrunk.records.push(Record { event, ..*first });
         }
+        failures.push(Failure::new(found.workload, shrunk)?);
     }
     Ok(Fuzzed {
         allocator: subject.name.clone(),
         seed: settings.seed,
         seconds: start.elapsed().as_secs_f64(),
-        coverage: run.coverage,
+        coverage: fuzzer.coverage,
         failures,
     })
 }
@@ -129,25 +134,25 @@ impl Monitor for Shrinking<'_> {
     }
 }
 
-impl Run<'_, '_> {
+impl Fuzzer<'_, '_> {
     /// Gives each workload a turn, round after round. The first failure makes its round the last.
     fn search(&mut self, observer: Observer<'_>) -> Result<(), Error> {
         let suitable = WORKLOADS.iter().filter(|it| (it.suits)(self.traits));
         let mut workloads: Vec<_> = suitable.map(|it| (it, WorkloadState::default())).collect();
         let mut seeds = fastrand::Rng::with_seed(self.settings.seed);
         while self.found.is_empty() {
-            for (workload, standing) in workloads.iter_mut().filter(|it| !it.1.has_failed) {
+            for (workload, state) in workloads.iter_mut().filter(|it| !it.1.has_failed) {
                 let is_over = Instant::now() >= self.end && self.coverage.traces > 0;
                 if is_over || !observer(workload.name) {
                     return Ok(());
                 }
-                let found = self.take_turn(workload, standing, seeds.u64(..));
+                let found = self.take_turn(workload, state, seeds.u64(..));
                 // Ctrl-C reaches the trial too, so its result means nothing.
                 if !observer(workload.name) {
                     return Ok(());
                 }
                 let Some(found) = found? else { continue };
-                standing.has_failed = true;
+                state.has_failed = true;
                 // Note a hang, because each further one would cost a whole timeout again.
                 let is_hang = found.finding.fault == Fault::Hang;
                 if !(self.found.iter()).any(|earlier| earlier.finding.is_like(&found.finding)) {
@@ -206,73 +211,35 @@ impl Run<'_, '_> {
             via,
             ..Call::new(0, 0, 0, None, action)
         }]);
-        let tape = Translation::new(&source_of(alone, u64::MAX)?)?.tape;
-        let outcome = verify::once(
-            self.subject,
-            &tape,
-            Trial::in_turn(),
-            self.subject.limits.timeout,
-        )?;
-        Ok(outcome
-            .finding
-            .is_some_and(|it| it.fault == Fault::FailedCall))
+        let finding = self.verify(alone)?.finding;
+        Ok(finding.is_some_and(|it| it.fault == Fault::FailedCall))
     }
 
-    /// A fault may be the heap's answer to being full, where the mended heap will refuse. So the
-    /// call that failed becomes an attempt, if the fault still shows then.
-    fn allow_refusal(
-        &self,
-        calls: &mut Vec<Call>,
-        failed: usize,
-        finding: &Finding,
-    ) -> Result<(), Error> {
-        let Some(Call {
-            action: Action::Alloc { size, align, .. },
-            parent: None,
-            ..
-        }) = calls.get(failed)
-        else {
-            return Ok(());
-        };
-        let (size, align) = (*size, u64::from(*align));
-        let attempt = Attempt {
-            function: Function::usual(size, align, false),
-            size,
-            argument: Function::PosixMemalign.alignment_argument(align),
-            from: 0,
-        };
-        let mut changed = calls[..=failed].to_vec();
-        changed[failed].action = Action::Probe(Probe::Attempt { pool: 0, attempt });
-        let tape = Translation::new(&source_of(render(&mut changed), u64::MAX)?)?.tape;
-        let outcome = verify::once(
-            self.subject,
-            &tape,
-            Trial::in_turn(),
-            self.subject.limits.timeout,
-        )?;
-        if outcome.finding.is_some_and(|it| it.is_like(finding)) {
-            *calls = changed;
-        }
-        Ok(())
+    fn verify(&self, records: Vec<Record>) -> Result<Outcome<Checks>, Error> {
+        let tape = Translation::new(&source_of(records, u64::MAX)?)?.tape;
+        let trial = Trial::in_turn().within(self.end.saturating_duration_since(Instant::now()));
+        verify::once(self.subject, &tape, trial, self.subject.limits.timeout)
     }
 
     fn take_turn(
         &mut self,
         workload: &Workload,
-        standing: &mut WorkloadState,
+        state: &mut WorkloadState,
         seed: u64,
     ) -> Result<Option<Found>, Error> {
         let _phase = tracing::info_span!("workload", name = workload.name).entered();
-        let mut calls =
-            workload.generate(self.traits, seed, standing.turns, standing.memory_halvings);
-        standing.turns += 1;
+        let mut calls = workload.generate(self.traits, seed, state.turns, state.memory_halvings);
+        state.turns += 1;
         let records = render(&mut calls);
         if !calls.iter().any(|call| call.action.makes_blocks()) {
             return Ok(None);
         }
-        let tape = Translation::new(&source_of(records, u64::MAX)?)?.tape;
-        let trial = Trial::in_turn().within(self.end.saturating_duration_since(Instant::now()));
-        let outcome = verify::once(self.subject, &tape, trial, self.subject.limits.timeout)?;
+        let mut outcome = self.verify(records)?;
+        // If threads take turns and a hang does not come again, it was the machine that stalled.
+        let is_hang = (outcome.finding.as_ref()).is_some_and(|it| it.fault == Fault::Hang);
+        if is_hang && !shrink::has_race(&calls) {
+            outcome = self.verify(render(&mut calls))?;
+        }
         let reached = (outcome.finding.as_ref()).map_or(u64::MAX, |it| it.at.event);
         let done = &calls[..calls.partition_point(|call| call.event < reached)];
         self.coverage.add(workload, done, outcome.seen.steps);
@@ -287,12 +254,8 @@ impl Run<'_, '_> {
         };
         if has_run_out {
             self.coverage.traces_cut_short += 1;
-            standing.memory_halvings = MOST_THRIFT.min(standing.memory_halvings + 1);
+            state.memory_halvings = MOST_HALVINGS.min(state.memory_halvings + 1);
             return Ok(None);
-        }
-        let failed = done.len();
-        if self.traits.is_fixed() {
-            self.allow_refusal(&mut calls, failed, &finding)?;
         }
         Ok(Some(Found {
             workload: workload.name,

@@ -57,6 +57,7 @@ workloads! {
     "sweeps" "dirty memory" sweeps::dirty_memory, if |_| true;
     "sweeps" "small resizes" sweeps::small_resizes, if |_| true;
     "random work" "mixed calls" random::mixed, if |_| true;
+    "contract" "exhaustion" contract::exhaustion, if |it| it.may_be_fixed();
     "leaks" "largest block" cycles::largest_block, if |it| it.must_merge;
     "random work" "pool operations" pools::operations, if |it| it.is_pools || it.truncates;
     "random work" "server" threads::server, if |it| it.is_thread_safe;
@@ -69,7 +70,6 @@ workloads! {
     "random work" "fork" threads::forking, if |it| it.is_malloc;
     "sweeps" "every size" sweeps::every_size, if |_| true;
     "random work" "runs of one size" random::runs, if |_| true;
-    "contract" "exhaustion" contract::exhaustion, if |it| it.is_fixed();
     "races" "racing pipeline" threads::racing_pipeline, if |it| it.is_thread_safe;
     "leaks" "cycles of threads" cycles::short_lived_threads, if |it| it.is_thread_safe;
     "random work" "phases" random::phases, if |_| true;

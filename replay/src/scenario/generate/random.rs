@@ -73,11 +73,13 @@ pub(super) fn runs(b: &mut Builder<'_>) {
     b.use_usable_sizes();
     let boundaries = b.traits.boundaries.iter().copied();
     let sizes: Vec<u64> = boundaries.filter(|&size| size <= 256 << 10).collect();
-    // Each turn takes every eighth boundary, so eight turns cover them all.
-    let sizes = sizes.into_iter().skip(b.turn as usize % 8).step_by(8);
-    let mut runs: Vec<_> = sizes
-        .map(|size| (size, ((160 << 10) / size).clamp(24, 5000)))
-        .collect();
+    // Every turn fills small slabs of each size, and large ones of every eighth size.
+    let bytes = |index: usize| match (index + b.turn as usize) % 8 {
+        0 => 1100 << 10,
+        _ => 140 << 10,
+    };
+    let run = |(index, size): (usize, u64)| (size, (bytes(index) / size).clamp(8, 5000));
+    let mut runs: Vec<_> = sizes.into_iter().enumerate().map(run).collect();
     // Some turns add a run of more blocks than 16 bits can count, or than a large chunk holds.
     match b.turn % 4 {
         1 => runs.push((b.size(1..=64), 70_000)),
@@ -89,7 +91,7 @@ pub(super) fn runs(b: &mut Builder<'_>) {
         let blocks = (0..count).filter_map(|_| b.alloc(size)).collect();
         let keep = b.pick(&[2, 50, usize::MAX]);
         let mut blocks = free_most(b, blocks, keep);
-        blocks.extend((0..count.min(5000) / 2).filter_map(|_| b.alloc(size)));
+        blocks.extend((0..count.min(2000) / 2).filter_map(|_| b.alloc(size)));
         kept.extend(free_most(b, blocks, 200));
     }
     b.free_all(kept);

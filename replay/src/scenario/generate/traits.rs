@@ -34,6 +34,8 @@ pub(in crate::scenario) struct Traits {
     /// False if the allocator failed while it was being surveyed. Some of these fields are then
     /// guesses.
     pub(in crate::scenario) is_known: bool,
+    /// Whether `largest` is one that it showed, and no guess.
+    has_shown_largest: bool,
 }
 
 fn tape(events: impl IntoIterator<Item = Event>) -> Result<Tape, Error> {
@@ -70,7 +72,8 @@ impl Traits {
         let mut boundaries = BTreeSet::from_iter(ask(Survey::Boundaries)?.numbers);
         let quarters = (1..MOST_SIZE.ilog2() - 1).flat_map(|shift| (4..8).map(move |n| n << shift));
         boundaries.extend(quarters.filter(|&size| size <= MOST_SIZE));
-        let largest = largest.filter(|&size| size > 0).unwrap_or(MOST_SIZE);
+        let shown_largest = largest.filter(|&size| size > 0);
+        let largest = shown_largest.unwrap_or(MOST_SIZE);
         boundaries.retain(|&size| size <= largest);
         let mut traits = Traits {
             is_malloc: subject.is_malloc(),
@@ -85,10 +88,16 @@ impl Traits {
             must_merge: false,
             boundaries: boundaries.into_iter().collect(),
             is_known,
+            has_shown_largest: shown_largest.is_some(),
         };
+        // `operator new` refuses by throwing, which would look like a crash.
+        if traits.is_fixed() {
+            traits.functions.retain(|it| it.deleter().is_none());
+        }
         // Under a limit on address space, any allocator looks like a fixed heap.
         let is_own_limit = traits.largest <= SMALL_HEAP || !machine::has_address_space_limit();
-        if traits.is_fixed() && is_own_limit && traits.takes_back && traits.room <= 2 * largest {
+        let is_one_heap = is_known && traits.is_fixed() && traits.room <= 2 * largest;
+        if is_one_heap && is_own_limit && traits.takes_back {
             traits.must_merge = traits.grants_largest(subject)?;
         }
         Ok(traits)
@@ -120,7 +129,12 @@ impl Traits {
 
     /// Whether it runs out sooner than the machine does.
     pub(in crate::scenario) fn is_fixed(&self) -> bool {
-        self.is_known && self.room < GROWING_HEAP_BYTES / 2
+        self.has_shown_largest && self.room < GROWING_HEAP_BYTES / 2
+    }
+
+    /// Whether it is fixed, or may be one that failed in the survey because it was full.
+    pub(in crate::scenario) fn may_be_fixed(&self) -> bool {
+        self.is_fixed() || !self.is_known
     }
 
     /// Whether the work may use this function. Any heap can do what the four basic ones do.

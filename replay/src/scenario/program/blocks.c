@@ -57,6 +57,8 @@ static int is_intact(const struct block *block, const unsigned char *start, size
 static struct block placed(int id, void *pointer, size_t size, size_t align) {
     static _Atomic unsigned seeds;
     struct block block = {hidden(pointer), size, size, 1, RACES ? (unsigned)id : ++seeds};
+    if (!RACES) alarm(HANG_SECONDS);
+    if (MAY_RUN_OUT && size && !block.start) _exit(0);
     expect(block.start || !size, "the call for block %ld failed", id);
     expect((uintptr_t)block.start % align == 0, "block %ld is misaligned", id);
     if (uses_usable_sizes && block.start) block.held = malloc_usable_size(block.start);

@@ -25,7 +25,7 @@ const LEAST_PAUSE: u64 = 10_000;
     "{0}: more than {most} calls are too many for a C program; `replay shrink` makes a trace smaller",
     most = Count(MOST_LINES as u64)
 )]
-struct TooLong(String);
+pub(in crate::scenario) struct TooLong(String);
 
 struct Line {
     thread: u32,
@@ -47,6 +47,7 @@ struct Program {
     /// The line at which a cycle starts, and its `times`.
     cycle: Option<(usize, u64)>,
     races: bool,
+    may_run_out: bool,
     has_probes: bool,
 }
 
@@ -238,6 +239,7 @@ impl Program {
         let code = match probe {
             Probe::Via(via) => return self.via = Some(via),
             Probe::Race => return self.races = true,
+            Probe::MayRunOut => return self.may_run_out = true,
             Probe::Repeat { times } => {
                 return self.cycle = self.cycle.or(Some((self.lines.len(), times)));
             }
@@ -298,6 +300,7 @@ impl Program {
         let settings = [
             ("BLOCKS", self.block_count as u64),
             ("RACES", self.races.into()),
+            ("MAY_RUN_OUT", self.may_run_out.into()),
             ("TIMES", times.min(i32::MAX as u64)),
         ];
         let settings = settings.map(|(name, value)| format!("{name} = {value}"));

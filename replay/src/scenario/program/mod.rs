@@ -4,6 +4,7 @@ mod c;
 
 use heapreplay_format::Record;
 
+pub(super) use self::c::TooLong;
 pub(crate) use self::c::in_c;
 
 /// A test for `cargo test`, named after the kind of fault.

@@ -77,7 +77,7 @@ pub(crate) struct Shrunk {
     pub(crate) ratio: f64,
     pub(crate) frequency: Frequency,
     /// Whether the failure was seen again after the first time.
-    pub(super) has_recurred: bool,
+    has_recurred: bool,
 }
 
 /// `monitor` is called when the search begins.

@@ -3,6 +3,7 @@
 //! Every table keyed by a logged address lives here, so none is in an allocator's timings. Memory
 //! follows the live set. What becomes of an event never depends on the allocator.
 
+mod ahead;
 mod blocks;
 mod calls;
 mod census;
@@ -76,6 +77,26 @@ impl Steps {
         self.feed.translator.keeps_steps = false;
     }
 
+    /// Translates until the translator holds `least` steps, or no more can come. A failure is kept
+    /// until the steps before it have been taken.
+    fn fill(&mut self, least: usize) -> Result<(), Error> {
+        while self.feed.translator.steps.len() < least && self.failure.is_none() {
+            match self.reader.next_batch() {
+                Ok([]) => break,
+                Ok(records) => {
+                    self.failure = self.feed.take_all(records).err().map(|refusal| {
+                        let file = self.feed.source.trace.name().to_owned();
+                        let (at, refusal) = (self.feed.translator.at, *refusal);
+                        TraceError::Event { file, at, refusal }.into()
+                    });
+                }
+                Err(error) => self.failure = Some(error.into()),
+            }
+        }
+        let is_due = self.feed.translator.steps.is_empty();
+        self.failure.take_if(|_| is_due).map_or(Ok(()), Err)
+    }
+
     /// Translates whatever is left, and returns the counts for the whole trace.
     pub(crate) fn finish(mut self) -> Result<Summary, Error> {
         self.skip_to_call_sites();
@@ -135,28 +156,8 @@ impl Summary {
 // SAFETY: translation refuses whatever is not consistent, and a property test holds it to that.
 unsafe impl Batches for Steps {
     fn next_batch(&mut self) -> Result<&[Step], Error> {
-        self.feed.translator.steps.clear();
-        while self.feed.translator.steps.is_empty() {
-            if let Some(failure) = self.failure.take() {
-                return Err(failure);
-            }
-            let records = self.reader.next_batch()?;
-            if records.is_empty() {
-                break;
-            }
-            if let Err(refusal) = self.feed.take_all(records) {
-                let file = self.feed.source.trace.name().to_owned();
-                let at = self.feed.translator.at;
-                self.failure = Some(
-                    TraceError::Event {
-                        file,
-                        at,
-                        refusal: *refusal,
-                    }
-                    .into(),
-                );
-            }
-        }
+        Step::clear(&mut self.feed.translator.steps);
+        self.fill(1)?;
         Ok(&self.feed.translator.steps)
     }
 }

@@ -59,6 +59,7 @@ impl Translator {
             Event::Repeat { times } => Probe::Repeat { times },
             Event::Race {} => Probe::Race,
             Event::UsableSizes {} => Probe::UsableSizes,
+            Event::MayRunOut {} => Probe::MayRunOut,
             // An event that the format has gained, and translation has not.
             _ => {
                 self.summary.count_unknown(self.at, 0);

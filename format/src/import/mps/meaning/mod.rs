@@ -44,6 +44,8 @@ const CLIENT_GRAIN: u64 = 8192;
 
 const INTERNAL: &str = "internal pool";
 const MVT_NOTE: &str = "MVT pools are replayed on mvff, which places blocks differently.";
+const MV_NOTE: &str = "In an MV pool our class tries the oldest span first, and the MPS the newest, \
+    so footprints may differ a little. `--check-placement` follows the MPS exactly.";
 const FENCE_NOTE: &str = "The fenceposts of a debugging pool count towards its footprint, and not \
     towards live bytes. Its tags count towards neither.";
 const HOT_NOTE: &str = "This MPS log has no PoolAlloc events, so there is nothing to replay. The \
@@ -84,6 +86,7 @@ pub(super) struct Meaning {
     logs_reserves: bool,
     has_client_allocs: bool,
     has_collected_pool: bool,
+    has_mv: bool,
     has_mvt: bool,
     has_fenced_pool: bool,
 }
@@ -111,6 +114,9 @@ impl Meaning {
         self.survey.end(output);
         if self.has_mvt {
             output.note_approximation(MVT_NOTE);
+        }
+        if self.has_mv {
+            output.note(MV_NOTE);
         }
         if self.has_fenced_pool {
             output.note(FENCE_NOTE);

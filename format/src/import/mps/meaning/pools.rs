@@ -89,6 +89,7 @@ impl Meaning {
             }) => match class {
                 _ if is_clients => {
                     (discard, is_mv) = (None, matches!(class, Manual::Mv { .. }));
+                    self.has_mv |= is_mv;
                     self.has_mvt |= matches!(class, Manual::Mvt { .. });
                     self.has_fenced_pool |= is_fenced;
                     // MVFF makes the pool for the nodes of its trees just before it logs its class.

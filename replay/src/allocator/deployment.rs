@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 use std::process::Command;
 
-use crate::allocator::Setup;
-use crate::allocator::library::object_of;
+use super::Setup;
+use super::library::object_of;
 
 const PRELOAD: &str = "LD_PRELOAD";
 
@@ -19,8 +19,8 @@ pub(crate) struct Deployment {
 
 impl Deployment {
     /// None unless `setup` is of a malloc library.
-    pub(super) fn new(recorded: &Setup, setup: &Setup) -> Option<Deployment> {
-        let (mut variables, before) = (setup.deployment()?, recorded.deployment()?);
+    pub(crate) fn new(recorded: &Setup, setup: &Setup) -> Option<Deployment> {
+        let (mut variables, before) = (setup.variables()?, recorded.variables()?);
         let has = |variables: &[(String, String)], name: &str| {
             variables.iter().any(|variable| variable.0 == name)
         };
@@ -42,7 +42,7 @@ impl Deployment {
     }
 
     /// Gives a command this set-up. Whatever else the user preloads stays, after our library.
-    pub(super) fn configure(&self, command: &mut Command) {
+    pub(crate) fn configure(&self, command: &mut Command) {
         self.setup.configure(command);
         for (name, library) in self.variables.iter().filter(|it| it.0 == PRELOAD) {
             let others = std::env::var(PRELOAD).unwrap_or_default();
@@ -51,6 +51,20 @@ impl Deployment {
             let all: Vec<&str> = [library.as_str()].into_iter().chain(others).collect();
             command.env(name, all.join(":"));
         }
+    }
+
+    /// What the user must do besides setting the variables, a sentence each.
+    pub(crate) fn other_steps(&self) -> Vec<String> {
+        let unset = Some(format!("Unset {}.", self.removed.join(" and ")));
+        let is_unloadable =
+            |(name, path): &(String, String)| name == PRELOAD && path.contains([' ', ':', '$']);
+        let rename = self.variables.iter().any(is_unloadable).then(|| {
+            format!(
+                "First move the library, as {PRELOAD} cannot name a path with a space, `:` or `$`."
+            )
+        });
+        let unset = unset.filter(|_| !self.removed.is_empty());
+        unset.into_iter().chain(rename).collect()
     }
 
     /// To put before a command.
@@ -117,6 +131,13 @@ mod tests {
         assert!(
             matches!(&variables[..], [(name, path)] if name == PRELOAD && path.contains("libc"))
         );
+    }
+
+    #[test]
+    fn a_path_that_the_loader_would_split_must_change() {
+        let steps = |path| deployment("system", path).other_steps().concat();
+        assert!(steps("/my lib/a.so").starts_with("First move the library"));
+        assert_eq!(steps("/lib/a.so"), "");
     }
 
     #[test]
