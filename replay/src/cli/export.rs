@@ -8,7 +8,7 @@ use crate::Error;
 use crate::report::export::{Export, Format};
 use crate::system::output;
 
-/// Write a trace for another tool: pprof, a flame graph, Perfetto, a spreadsheet or a C compiler
+/// Write a trace for pprof, a flame graph, Perfetto, a spreadsheet or a C compiler
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

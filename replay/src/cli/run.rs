@@ -38,7 +38,7 @@ Examples:
 pub(super) struct Args {
     #[command(flatten)]
     input: TraceArgs,
-    /// A pool class or a malloc library; see below
+    /// A pool class, or a malloc library by name or path
     #[arg(short, long, default_value = "recorded")]
     allocator: Allocator,
     /// Check each block's place and contents, and our pools' invariants

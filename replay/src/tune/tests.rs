@@ -170,13 +170,13 @@ fn an_allocator_that_stays_far_behind_is_dropped_after_its_major_settings() {
 #[test]
 fn a_setting_that_a_later_one_makes_needless_is_taken_out() {
     let model = |name: &str| {
-        let helpers = [("cache_oblivious:false", 50.0), ("narenas:1", 80.0)];
+        let helpers = [("tcache:false", 50.0), ("narenas:1", 80.0)];
         let best = helpers.into_iter().find(|it| has(name, it.0));
         Some((1.0, best.map_or(100.0, |it| it.1)))
     };
     assert_eq!(
         USUAL.on(&[&model]).best,
-        "jemalloc:MALLOC_CONF=cache_oblivious:false"
+        "jemalloc:MALLOC_CONF=tcache:false"
     );
 }
 
