@@ -27,7 +27,10 @@ const LEAST_BYTES: f64 = 32.0 * 1024.0;
 const LEAST_MEAN_BYTES: f64 = 256.0 * 1024.0;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0} itself fails at {1}")]
+#[error(
+    "{0} itself fails at {1}\nThere is nothing to measure against. Keep such a trace in another \
+     folder, and check that with --verify-only."
+)]
 struct StandardFails(String, Box<Finding>);
 
 pub(crate) struct Against {
@@ -117,6 +120,16 @@ fn judge(
     }
     for criterion in &criteria {
         criterion.report(&rounds.measured, checked);
+    }
+    let [.., mean] = criteria;
+    let as_peak = Criterion {
+        tolerance: Some(tolerance.rss),
+        ..mean
+    };
+    if mean.tolerance.is_none() && as_peak.judgement(&rounds.measured) == Some(Judgement::Worse) {
+        let advice = "The mean has grown, but cannot fail unless you set `mean_rss` under \
+                      [tolerance] in replay-check.toml.";
+        checked.remarks.push(advice.to_owned());
     }
     Ok(standing_after(&checked.changes))
 }
@@ -241,6 +254,7 @@ mod tests {
             (standing, &checked.changes[2].after),
             (Standing::Passed, &Value::Count(80 << 20))
         );
+        assert!(checked.remarks[0].starts_with("The mean has grown"));
         let tolerance = Tolerance {
             mean_rss: Some(Percent(5.0)),
             ..Tolerance::default()
