@@ -235,3 +235,16 @@ fn a_trace_with_threads_becomes_a_c_program_that_passes() {
     run_test(&scratch, "libfuzzed.so", "").expect(0);
     run_test(&scratch, "libfuzzed.so", "dirty_class").expect(1);
 }
+
+#[test]
+fn a_fault_that_takes_many_calls_still_gets_a_c_program() {
+    let scratch = with_libraries();
+    let pair = |n| format!("alloc address=0x10 size={}\nfree address=0x10\n", n % 100);
+    scratch.write("long.txt", (0..150_000).map(pair).collect::<String>());
+    scratch
+        .replay(&["export", "long.txt", "--to=c", "-otest.c"])
+        .expect(0);
+    build(&scratch, "test.c");
+    run_test(&scratch, "libfuzzed.so", "").expect(0);
+    assert_eq!(run_test(&scratch, "libfuzzed.so", "long_run").status, None);
+}

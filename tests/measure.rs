@@ -369,8 +369,11 @@ fn a_file_that_does_not_replace_malloc_is_refused_and_an_awkward_path_is_not() {
     scratch.write("libtext.so", "not a library");
     scratch.compile("free_only.c", "libfree.so", &["-shared", "-fPIC"]);
     for (allocator, cause) in [
-        ("./libfree.so", "does not replace malloc"),
-        ("./libtext.so", "does not replace malloc"),
+        ("./libfree.so", "does not replace malloc: it exports no"),
+        (
+            "./libtext.so",
+            "does not replace malloc: it cannot be loaded",
+        ),
         ("./libnone.so", "No such file"),
         ("system:narenas:1", "environment variables"),
     ] {

@@ -110,3 +110,24 @@ fn a_library_is_identified_and_its_settings_checked_by_name_or_by_path() {
         }
     }
 }
+
+#[test]
+fn a_sanitizer_reports_an_allocators_faults_and_nothing_else() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "t.txt",
+        "race\nalloc address=0x10 size=8\nthread=1 alloc address=0x20 size=64 zeroed\n\
+         thread=2 alloc address=0x80 size=8\nthread=2 free address=0x20\nfree address=0x80\n",
+    );
+    for (sanitizer, fault, report) in [
+        ("address", "overflow", "global-buffer-overflow"),
+        ("thread", "race", "data race"),
+    ] {
+        let flags = ["-shared", "-fPIC", &format!("-fsanitize={sanitizer}")];
+        scratch.compile("sanitized_malloc.c", "lib.so", &flags);
+        let verify = |allocator: &str| scratch.replay(&["t.txt", "--verify", "-a", allocator]);
+        verify("./lib.so").expect(0);
+        let ran = verify(&format!("./lib.so:FAULT={fault}")).expect(1);
+        assert!(ran.stderr.contains(report), "{ran:#?}");
+    }
+}

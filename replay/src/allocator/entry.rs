@@ -5,7 +5,7 @@ use std::mem::transmute;
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 
-use super::library::object_of;
+use super::malloc::own_function;
 use crate::steps::{Function, Parameter};
 
 /// What `posix_memalign` finds in its result before the call. No block can be there.
@@ -42,12 +42,10 @@ impl Entry {
         static FOUND: [OnceLock<Option<Entry>>; Function::ALL.len()] =
             [const { OnceLock::new() }; _];
         *FOUND[function as usize].get_or_init(|| {
-            // SAFETY: the name is a C string.
-            let code = unsafe { libc::dlsym(libc::RTLD_DEFAULT, function.symbol().as_ptr()) };
-            let is_own = object_of(code)? == object_of(libc::malloc as *const c_void)?;
+            let code = own_function(function.symbol())?;
             // SAFETY: it is the address of a function.
-            let code = unsafe { transmute::<*mut c_void, unsafe extern "C" fn()>(code) };
-            is_own.then_some(Entry { function, code })
+            let code = unsafe { transmute::<*const c_void, unsafe extern "C" fn()>(code) };
+            Some(Entry { function, code })
         })
     }
 

@@ -1,6 +1,6 @@
 //! Which malloc library a process has, and in which version.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char};
 use std::fmt;
 use std::ptr::{null, null_mut};
 
@@ -103,7 +103,7 @@ pub(crate) struct Identity {
 impl Identity {
     /// Identifies the library that defines this process's `malloc`, if we know its family.
     pub(crate) fn of_this_process() -> Option<Identity> {
-        let library = object_of(libc::malloc as *const c_void)?;
+        let library = super::malloc::library()?;
         let is_in_library = |function| object_of(function).as_ref() == Some(&library);
         let (family, version) = if let Some(mallctl) = MALLCTL
             && is_in_library(mallctl as _)

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::sanitizer;
 use crate::Error;
 
 /// A library that has a name of its own.
@@ -74,25 +75,42 @@ impl Known {
     }
 }
 
-/// A value for `LD_PRELOAD`.
+/// A library for a worker to load.
 #[derive(Clone)]
-pub(crate) struct Preload {
+pub(crate) struct Library {
+    /// As the loader takes it.
     pub(crate) name: String,
     /// The library, if workers must reach it through a descriptor that they inherit.
     pub(crate) file: Option<Arc<File>>,
-    /// The runtime of the sanitizer that the library was built with.
-    pub(crate) sanitizer: Option<String>,
+    pub(crate) loading: Loading,
 }
 
-impl Preload {
-    pub(crate) fn of_path(path: &str) -> Result<Preload, Error> {
+#[derive(Clone)]
+pub(crate) enum Loading {
+    Preloaded,
+    /// Opened once the worker has started, with this sanitizer's runtime preloaded.
+    Opened(Option<String>),
+}
+
+impl Library {
+    /// A library that the loader searches for.
+    pub(crate) fn named(name: &str) -> Library {
+        Library {
+            name: name.to_owned(),
+            file: None,
+            loading: Loading::Preloaded,
+        }
+    }
+
+    pub(crate) fn of_path(path: &str) -> Result<Library, Error> {
         let file = File::open(path).map_err(Error::io(path))?;
         let absolute = std::path::absolute(path).map_err(Error::io(path))?;
         // The loader splits its list at spaces and colons, and expands what follows a dollar.
         let name = (absolute.to_str()).filter(|name| !name.contains([' ', ':', '$']));
-        Ok(Preload {
+        Ok(Library {
             name: name.map_or(format!("/proc/self/fd/{}", file.as_raw_fd()), str::to_owned),
-            sanitizer: sanitizer_of(&file),
+            loading: sanitizer::runtime_of(&file)
+                .map_or(Loading::Preloaded, |it| Loading::Opened(Some(it))),
             file: name.is_none().then(|| Arc::new(file)),
         })
     }
@@ -101,32 +119,6 @@ impl Preload {
     pub(crate) fn is(&self, object: &str) -> bool {
         Path::new(object).ends_with(&self.name)
     }
-}
-
-#[cfg(feature = "cli")]
-fn sanitizer_of(library: &File) -> Option<String> {
-    use object::{Object, ObjectSection};
-    const RUNTIMES: [&str; 4] = [
-        "libasan.so",
-        "libtsan.so",
-        "libclang_rt.asan",
-        "libclang_rt.tsan",
-    ];
-    let contents = object::ReadCache::new(library);
-    let elf = object::File::parse(&contents).ok()?;
-    // Among these strings are the names of the libraries that it needs.
-    let strings = elf.section_by_name(".dynstr")?.data().ok()?;
-    let mut names = strings
-        .split(|&byte| byte == 0)
-        .filter_map(|it| str::from_utf8(it).ok());
-    let runtime = names.find(|name| RUNTIMES.iter().any(|it| name.starts_with(it)));
-    runtime.map(str::to_owned)
-}
-
-/// Only the command preloads libraries.
-#[cfg(not(feature = "cli"))]
-fn sanitizer_of(_: &File) -> Option<String> {
-    None
 }
 
 /// The loader's name for the object that defines a function.

@@ -1,13 +1,88 @@
-//! Whichever malloc this process has, as a heap.
+//! The malloc under test, as a heap. It is the process's own, unless a library has been opened.
 
 use std::alloc::Layout;
-use std::ffi::c_void;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::mem::transmute;
 use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
 
 use heapreplay_pools::{Error, Heap};
 
 use super::library::object_of;
+
+/// The functions that every replay needs.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Calls {
+    malloc: unsafe extern "C" fn(usize) -> *mut c_void,
+    free: unsafe extern "C" fn(*mut c_void),
+    calloc: unsafe extern "C" fn(usize, usize) -> *mut c_void,
+    realloc: unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void,
+    posix_memalign: unsafe extern "C" fn(*mut *mut c_void, usize, usize) -> c_int,
+}
+
+/// The names of the [`Calls`], in their order.
+pub(crate) const NAMES: [&CStr; 5] = [c"malloc", c"free", c"calloc", c"realloc", c"posix_memalign"];
+
+/// Only [`open`] writes these two.
+static mut CALLS: Calls = Calls {
+    malloc: libc::malloc,
+    free: libc::free,
+    calloc: libc::calloc,
+    realloc: libc::realloc,
+    posix_memalign: libc::posix_memalign,
+};
+static mut HANDLE: *mut c_void = libc::RTLD_DEFAULT;
+
+/// Makes a library that was not preloaded the malloc under test. The error is the loader's.
+///
+/// # Safety
+///
+/// The process has one thread, and has not used this module yet.
+pub(crate) unsafe fn open(library: &str) -> Result<(), String> {
+    let name = CString::new(library).map_err(|error| error.to_string())?;
+    // The library's calls of its own functions must not go to the process's malloc. Sanitizers
+    // refuse that flag in `dlopen`, and let `dlmopen` by.
+    let flags = libc::RTLD_NOW | libc::RTLD_DEEPBIND;
+    // SAFETY: the caller's promise, and the name and the loader's error are C strings. Each
+    // function has the type that `Calls` gives it.
+    unsafe {
+        let handle = libc::dlmopen(libc::LM_ID_BASE, name.as_ptr(), flags);
+        if handle.is_null() {
+            return Err(CStr::from_ptr(libc::dlerror())
+                .to_string_lossy()
+                .into_owned());
+        }
+        HANDLE = handle;
+        let mut found = addresses();
+        for (address, name) in found.iter_mut().zip(NAMES) {
+            *address = symbol(name).unwrap_or(*address);
+        }
+        CALLS = transmute::<[*const c_void; 5], Calls>(found);
+    }
+    Ok(())
+}
+
+/// Where the functions of [`NAMES`] are.
+pub(crate) fn addresses() -> [*const c_void; 5] {
+    // SAFETY: `Calls` is five pointers, and nothing writes it by now.
+    unsafe { transmute::<Calls, [*const c_void; 5]>(CALLS) }
+}
+
+/// The loader's name for the object that defines malloc.
+pub(super) fn library() -> Option<String> {
+    object_of(addresses()[0])
+}
+
+fn symbol(name: &CStr) -> Option<*const c_void> {
+    // SAFETY: the name is a C string, and the handle is valid.
+    NonNull::new(unsafe { libc::dlsym(HANDLE, name.as_ptr()) }).map(|it| it.as_ptr().cast_const())
+}
+
+/// A function of the library that defines malloc. Another's could not work on its blocks.
+pub(super) fn own_function(name: &CStr) -> Option<*const c_void> {
+    symbol(name).filter(|&code| object_of(code).is_some_and(|it| Some(it) == library()))
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Malloc;
@@ -33,12 +108,12 @@ unsafe impl Heap for Malloc {
     fn alloc(&mut self, layout: Layout) -> Result<NonNull<u8>, Error> {
         if is_plain(layout) {
             // SAFETY: any size may be asked for.
-            return block(layout.size(), |size| unsafe { libc::malloc(size) });
+            return block(layout.size(), |size| unsafe { (CALLS.malloc)(size) });
         }
         block(layout.size(), |size| {
             let (mut block, align) = (ptr::null_mut(), layout.align().max(size_of::<usize>()));
             // SAFETY: the alignment is a power of two, and at least a pointer's size.
-            let status = unsafe { libc::posix_memalign(&raw mut block, align, size) };
+            let status = unsafe { (CALLS.posix_memalign)(&raw mut block, align, size) };
             if status == 0 { block } else { ptr::null_mut() }
         })
     }
@@ -47,7 +122,7 @@ unsafe impl Heap for Malloc {
     fn alloc_zeroed(&mut self, layout: Layout) -> Result<NonNull<u8>, Error> {
         if is_plain(layout) {
             // SAFETY: any size may be asked for.
-            return block(layout.size(), |size| unsafe { libc::calloc(1, size) });
+            return block(layout.size(), |size| unsafe { (CALLS.calloc)(1, size) });
         }
         let block = self.alloc(layout)?;
         // SAFETY: the block was just allocated with this size.
@@ -65,7 +140,7 @@ unsafe impl Heap for Malloc {
         if is_plain(layout) {
             // SAFETY: the caller's promise. A size of 0 would free the block.
             return block(layout.size().max(1), |size| unsafe {
-                libc::realloc(old.as_ptr().cast(), size)
+                (CALLS.realloc)(old.as_ptr().cast(), size)
             });
         }
         let moved = self.alloc(layout)?;
@@ -78,22 +153,21 @@ unsafe impl Heap for Malloc {
     }
 
     unsafe fn usable_size(&self, block: NonNull<u8>, layout: Layout) -> usize {
-        static IS_ITS_OWN: LazyLock<bool> = LazyLock::new(|| {
-            object_of(libc::malloc as *const c_void)
-                == object_of(libc::malloc_usable_size as *const c_void)
+        type UsableSize = unsafe extern "C" fn(*mut u8) -> usize;
+        static OWN: LazyLock<Option<UsableSize>> = LazyLock::new(|| {
+            let code = own_function(c"malloc_usable_size")?;
+            // SAFETY: that is the function's type.
+            Some(unsafe { transmute::<*const c_void, UsableSize>(code) })
         });
-        // If the malloc library lacks the function, the C library's would be called, and would
-        // misread the block.
-        if !*IS_ITS_OWN {
-            return layout.size();
-        }
         // SAFETY: the caller's promise.
-        unsafe { libc::malloc_usable_size(block.as_ptr().cast()) }
+        OWN.map_or(layout.size(), |usable_size| unsafe {
+            usable_size(block.as_ptr())
+        })
     }
 
     #[inline]
     unsafe fn free(&mut self, block: NonNull<u8>, _: Layout) {
         // SAFETY: the caller's promise.
-        unsafe { libc::free(block.as_ptr().cast()) };
+        unsafe { (CALLS.free)(block.as_ptr().cast()) };
     }
 }

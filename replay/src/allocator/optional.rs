@@ -1,4 +1,4 @@
-//! Functions that only some malloc libraries have.
+//! Functions that only some malloc libraries or sanitizers have.
 //!
 //! Each is a weak reference, which the loader fills in if a library defines the function and leaves
 //! null otherwise. `dlsym` would not do, because it calls malloc when it finds nothing.
@@ -31,4 +31,6 @@ optional! {
     MALLCTL = "mallctl": fn(*const c_char, *mut c_void, *mut usize, *mut c_void, usize) -> c_int;
     MI_VERSION = "mi_version": fn() -> c_int;
     TC_VERSION = "tc_version": fn(*mut c_int, *mut c_int, *mut *const c_char) -> *const c_char;
+    TSAN_ACQUIRE = "__tsan_acquire": fn(*const c_void) -> ();
+    TSAN_RELEASE = "__tsan_release": fn(*const c_void) -> ();
 }

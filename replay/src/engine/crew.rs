@@ -13,6 +13,7 @@ use hashbrown::HashMap;
 
 use super::{MAX_THREADS, Progress};
 use crate::Error;
+use crate::allocator::sanitizer;
 use crate::steps::{Moment, Shape};
 use crate::system::locked;
 use crate::system::thread::Stack;
@@ -76,7 +77,7 @@ impl Crew {
         }));
         let thread = |seat: Seat| {
             let body: Body = Box::new(move || shared.serve(seat));
-            let stack = Stack::new().map_err(Error::io(STARTING))?;
+            let stack = Stack::new(sanitizer::stack_bytes()).map_err(Error::io(STARTING))?;
             Ok((stack, &*Box::leak(Box::new(body))))
         };
         progress.expect_threads(count);
@@ -170,6 +171,7 @@ impl Crew {
         let panic = locked(self.shared.idle.wait_while(busy, |busy| busy.0 > 0))
             .1
             .take();
+        sanitizer::take_over(&self.shared.busy);
         if let Some(panic) = own.err().or(panic) {
             panic::resume_unwind(panic);
         }
@@ -179,6 +181,7 @@ impl Crew {
 impl Shared {
     fn send(&self, seat: Seat, order: ThreadOrder) {
         let mailbox = &self.mailboxes[usize::from(seat)];
+        sanitizer::hand_over(mailbox);
         *locked(mailbox.order.lock()) = Some(order);
         mailbox.arrived.notify_one();
     }
@@ -193,6 +196,7 @@ impl Shared {
         loop {
             let waiting = locked(mailbox.order.lock());
             let order = locked(mailbox.arrived.wait_while(waiting, |order| order.is_none())).take();
+            sanitizer::take_over(mailbox);
             let done = match order {
                 Some(ThreadOrder::Do(work, range)) => {
                     // SAFETY: the sender waits until it is told that the work is done.
@@ -202,6 +206,7 @@ impl Shared {
                 Some(ThreadOrder::End { event }) => return self.progress.cursor(seat).set(event),
                 None => continue,
             };
+            sanitizer::hand_over(&self.busy);
             let mut busy = locked(self.busy.lock());
             *busy = (busy.0 - 1, busy.1.take().or(done.err()));
             if busy.0 == 0 {

@@ -42,6 +42,8 @@ pub(crate) struct Shape {
     pub(crate) peak_event: u64,
     /// Whether the program had libstdc++ anyway, so that an allocator is not charged for it.
     pub(crate) has_cpp_library: bool,
+    /// Whether the program turned huge pages off, so that a replay must too.
+    pub(crate) turns_huge_pages_off: bool,
     /// Whether the trace allows the allocator to run out of memory.
     pub(crate) may_run_out: bool,
 }
@@ -53,6 +55,7 @@ impl Shape {
             peak_used_bytes: summary.peak_used_bytes,
             peak_event: summary.peak_event,
             has_cpp_library: summary.recording.has_cpp_library,
+            turns_huge_pages_off: summary.recording.turns_huge_pages_off,
             ..self
         }
     }

@@ -26,11 +26,12 @@ pub(crate) struct Stack {
 }
 
 impl Stack {
-    pub(crate) fn new() -> io::Result<Stack> {
-        let mut memory = MmapOptions::new().len(STACK_BYTES).stack().map_anon()?;
+    pub(crate) fn new(least_bytes: usize) -> io::Result<Stack> {
+        let bytes = least_bytes.max(STACK_BYTES);
+        let mut memory = MmapOptions::new().len(bytes).stack().map_anon()?;
         // It fails only where there are no huge pages.
         let _ = memory.advise(Advice::NoHugePage);
-        let top = NonNull::from(&mut memory[STACK_BYTES - HARNESS_BYTES..]).cast();
+        let top = NonNull::from(&mut memory[bytes - HARNESS_BYTES..]).cast();
         // SAFETY: both ranges lie in the new mapping, and the guard is never used again.
         unsafe {
             touch(top, 0, HARNESS_BYTES as u64);
@@ -61,7 +62,11 @@ impl Stack {
         let (status, thread) = unsafe {
             let (mut attributes, mut thread) = (std::mem::zeroed(), 0);
             libc::pthread_attr_init(&raw mut attributes);
-            libc::pthread_attr_setstack(&raw mut attributes, bottom, STACK_BYTES - GUARD_BYTES);
+            libc::pthread_attr_setstack(
+                &raw mut attributes,
+                bottom,
+                self.memory.len() - GUARD_BYTES,
+            );
             (
                 libc::pthread_create(&raw mut thread, &raw const attributes, enter::<F>, body),
                 thread,

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use super::paint::Paint;
 use crate::engine::{Fault, Finding, Performed};
 use crate::steps::{Block, Op, Step};
+use crate::worker::touching_a_block;
 
 pub(super) fn fault_of(
     step: &Step,
@@ -41,6 +42,20 @@ pub(super) unsafe fn check_new_block(
     old: Option<Paint>,
 ) -> Performed {
     check_alignment(step, block, start)?;
+    // SAFETY: the caller's promise.
+    touching_a_block(|| unsafe { check_contents(step, block, start, paint, old) })
+}
+
+/// # Safety
+///
+/// As for [`check_new_block`].
+unsafe fn check_contents(
+    step: &Step,
+    block: &Block,
+    start: NonNull<u8>,
+    paint: Paint,
+    old: Option<Paint>,
+) -> Performed {
     if matches!(step.op, Op::Alloc { zeroed: true, .. })
         // SAFETY: the caller's promise.
         && let Some(offset) = unsafe { paint.first_nonzero(start, block.size as usize) }

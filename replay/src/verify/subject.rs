@@ -86,7 +86,7 @@ impl<'a> Subject<'a> {
         matches!(&self.backend, Backend::Single(single) if single.is_malloc)
     }
 
-    pub(super) fn worker(&self) -> Option<&Worker> {
+    pub(crate) fn worker(&self) -> Option<&Worker> {
         self.worker.as_deref()
     }
 

@@ -11,8 +11,11 @@ use crate::engine::{Finding, Outcome, Replay, Threads};
 use crate::steps::{Batches, Op, Probe, Shape, Tape};
 use crate::worker::{Job, Task};
 
-/// Threads that race meet less often the larger the heap is. They run as if it were this large.
+/// Threads wait for each other more often the smaller the heap is. In a race they run as if it were
+/// this large.
 const LEAST_RACING_BYTES: u64 = 1 << 30;
+/// The same for a trace that was made as a race. Its large blocks are hardly touched.
+const MADE_RACE_BYTES: u64 = 64 << 30;
 
 /// How to replay.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -93,8 +96,12 @@ impl Job for Trial {
         } else {
             self.threads
         };
+        let least_bytes = match opens_with(tape, |it| *it == Probe::Race)? {
+            true => MADE_RACE_BYTES,
+            false => LEAST_RACING_BYTES,
+        };
         let shape = Shape {
-            peak_used_bytes: tape.shape.peak_used_bytes.max(LEAST_RACING_BYTES),
+            peak_used_bytes: tape.shape.peak_used_bytes.max(least_bytes),
             ..tape.shape
         };
         let mut verifier = Verifier::new(task, self.watching, !self.is_unsupervised);

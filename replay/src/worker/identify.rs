@@ -1,37 +1,108 @@
-//! Confirms that a library has taken malloc's place.
-
-use std::ffi::c_void;
+//! Finds an allocator's library, and confirms that it takes malloc's place.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Job, Task};
+use super::supervise::WorkerError;
+use super::{Job, Limits, Task, Worker};
 use crate::Error;
-use crate::allocator::Identity;
-use crate::allocator::library::object_of;
+use crate::allocator::library::{Known, Library, Loading, object_of};
+use crate::allocator::{Allocator, Identity, Setup, malloc};
 use crate::engine::Outcome;
+use crate::steps::Tape;
+
+/// Why a library does not replace malloc.
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error("it cannot be loaded: {0}")]
+    NotLoaded(String),
+    #[error("it exports no `malloc`; build it so that it does, or wrap it in a library that does")]
+    NotExported,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0} does not replace malloc: {1}")]
+struct NoMalloc(String, Cause);
 
 /// Asks a worker which object defines each of the functions that it would call.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Identify;
-
-impl Identify {
-    pub(super) const FUNCTIONS: [&str; 5] =
-        ["malloc", "free", "calloc", "realloc", "posix_memalign"];
-}
 
 impl Job for Identify {
     const NAME: &str = "identify";
     type Seen = ([String; 5], Option<Identity>);
 
     fn run(self, _: &Task<'_, '_>) -> Result<Outcome<Self::Seen>, Error> {
-        let functions = [
-            libc::malloc as *const c_void,
-            libc::free as *const c_void,
-            libc::calloc as *const c_void,
-            libc::realloc as *const c_void,
-            libc::posix_memalign as *const c_void,
-        ];
-        let objects = functions.map(|function| object_of(function).unwrap_or_default());
+        let objects = malloc::addresses().map(|function| object_of(function).unwrap_or_default());
         Ok(Outcome::<()>::default().with((objects, Identity::of_this_process())))
+    }
+}
+
+/// A worker on the allocator. The inner error is that of a well-known library that is not installed.
+pub(super) fn find(allocator: &Allocator, limits: Limits) -> Result<Result<Worker, Error>, Error> {
+    let plain = Worker::plain(allocator, limits);
+    let Some(name) = allocator.library().filter(|&name| name != "system") else {
+        return Ok(Ok(plain));
+    };
+    let Some(known) = Known::named(name) else {
+        let confirmed = confirm(&plain, Library::of_path(name)?)?;
+        return Ok(Ok(
+            confirmed.map_err(|cause| NoMalloc(name.to_owned(), cause))?
+        ));
+    };
+    for &file in known.files {
+        match confirm(&plain, Library::named(file))? {
+            Ok(worker) => return Ok(Ok(worker)),
+            Err(Cause::NotLoaded(_)) => {}
+            Err(cause) => tracing::warn!("{file} is passed over, as {cause}"),
+        }
+    }
+    Ok(Err(known.missing()))
+}
+
+/// The loader carries on without a library that it cannot preload, so we try it.
+fn confirm(plain: &Worker, library: Library) -> Result<Result<Worker, Cause>, Error> {
+    let mut worker = Worker {
+        to_load: Some(library.clone()),
+        ..plain.clone()
+    };
+    let outcome = match identify(&worker)? {
+        Ok(outcome) => outcome,
+        Err(cause) => return Ok(Err(cause)),
+    };
+    let (objects, identity) = outcome.seen;
+    // Without its own malloc, the figures would be the C library's under another name.
+    if !library.is(&objects[0]) {
+        // Only on opening a library does the loader tell us what is wrong with it.
+        if let Loading::Preloaded = library.loading {
+            let mut opener = worker.clone();
+            (opener.to_load.iter_mut()).for_each(|it| it.loading = Loading::Opened(None));
+            if let Err(cause) = identify(&opener)? {
+                return Ok(Err(cause));
+            }
+        }
+        // If it crashes or hangs as it loads, that will be its finding.
+        return Ok(outcome.finding.map(|_| worker).ok_or(Cause::NotExported));
+    }
+    let functions = malloc::NAMES.into_iter().zip(&objects);
+    let absent: Vec<_> = functions
+        .filter(|(_, object)| !library.is(object))
+        .map(|(name, _)| name.to_string_lossy())
+        .collect();
+    if !absent.is_empty() {
+        let (allocator, absent) = (&worker.allocator, absent.join(", "));
+        tracing::warn!("{allocator} leaves {absent} to the C library");
+    }
+    worker.library = Some(objects[0].clone()).filter(|name| !name.starts_with("/proc/"));
+    worker.setup = Setup::new(&worker.allocator, identity, worker.library.as_deref());
+    Ok(Ok(worker))
+}
+
+fn identify(worker: &Worker) -> Result<Result<Outcome<<Identify as Job>::Seen>, Cause>, Error> {
+    match worker.clone().quiet().run(&Tape::empty()?, &Identify) {
+        Err(error) => match error.cause() {
+            Some(WorkerError::Reported(said)) => Ok(Err(Cause::NotLoaded(said.clone()))),
+            _ => Err(error),
+        },
+        outcome => outcome.map(Ok),
     }
 }

@@ -9,7 +9,7 @@ use super::identify::Identify;
 use super::job::{MALLOC_WORKER, POOL_WORKER, Request};
 use super::supervise::{self, WorkerError};
 use super::{Job, Task};
-use crate::allocator::Allocator;
+use crate::allocator::{Allocator, malloc};
 use crate::engine::Clock;
 use crate::steps::Tape;
 use crate::system::{own_heap, wire};
@@ -32,6 +32,10 @@ impl JobKind {
 /// Returns the exit status.
 fn perform<J: Job>(request: &Request, board: &'static Board) -> i32 {
     supervise::answer(board, || {
+        if let Some(library) = &request.library_to_open {
+            // SAFETY: the worker has only just started.
+            unsafe { malloc::open(library) }.map_err(WorkerError::Reported)?;
+        }
         let (fd, shape) = request.tape;
         // SAFETY: the parent left its tape's descriptor open for us, and nothing else here uses it.
         let tape = unsafe { Tape::inherit(File::from_raw_fd(fd), shape) };

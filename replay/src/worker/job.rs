@@ -49,6 +49,7 @@ struct OneProcessOnly(&'static str);
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request {
     pub(super) allocator: String,
+    pub(super) library_to_open: Option<String>,
     pub(super) apart: Apart,
     pub(super) memory_budget: u64,
     pub(super) tape: (RawFd, Shape),
@@ -79,6 +80,10 @@ impl Task<'_, '_> {
         watcher: &mut impl Watcher,
     ) -> Result<Outcome, Error> {
         let (shape, budget) = (&self.tape.shape, self.memory_budget);
+        if shape.turns_huge_pages_off {
+            // It fails only where there are none.
+            let _ = rustix::thread::disable_transparent_huge_pages(true);
+        }
         let make = || {
             Replay::supervised(self.backend, budget, shape, self.progress, threads, clock)?
                 .setting_apart(self.apart)

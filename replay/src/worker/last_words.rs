@@ -1,11 +1,12 @@
 //! What a supervised process leaves for its supervisor as it dies: a panic's message, a backtrace,
 //! or word that our own heap ran out. None of this allocates.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 use std::io::Write;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, compiler_fence};
 
 use super::board::{Board, Message};
 use crate::engine::{CodeAddress, FATAL_SIGNALS, Progress};
@@ -14,12 +15,28 @@ use crate::engine::{CodeAddress, FATAL_SIGNALS, Progress};
 const PANIC: char = 'p';
 const FRAME: char = 'f';
 const OUT_OF_MEMORY: char = 'm';
+const UNUSABLE_BLOCK: char = 'u';
 const MOST_FRAMES: usize = 24;
 pub(super) const MOST_BYTES: usize = 8 << 10;
 
 static BOARD: OnceLock<&'static Board> = OnceLock::new();
 /// The first panic in a forked copy.
 pub(super) static PANIC_MESSAGE: OnceLock<String> = OnceLock::new();
+
+thread_local! {
+    static IS_TOUCHING_A_BLOCK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `touch`, which uses a block that the allocator has just returned. A crash in it is blamed on
+/// that block.
+pub(crate) fn touching_a_block<T>(touch: impl FnOnce() -> T) -> T {
+    IS_TOUCHING_A_BLOCK.set(true);
+    compiler_fence(SeqCst);
+    let result = touch();
+    compiler_fence(SeqCst);
+    IS_TOUCHING_A_BLOCK.set(false);
+    result
+}
 
 unsafe extern "C" {
     fn _Unwind_Backtrace(
@@ -35,6 +52,7 @@ pub(super) struct LastWords {
     pub(super) panic: Option<String>,
     pub(super) backtrace: Vec<CodeAddress>,
     pub(super) is_out_of_memory: bool,
+    pub(super) is_block_unusable: bool,
 }
 
 impl LastWords {
@@ -42,6 +60,7 @@ impl LastWords {
         let mut words = LastWords::default();
         for line in String::from_utf8_lossy(bytes).split('\0') {
             words.is_out_of_memory |= line.starts_with(OUT_OF_MEMORY);
+            words.is_block_unusable |= line.starts_with(UNUSABLE_BLOCK);
             if let Some(text) = line.strip_prefix(PANIC) {
                 words.panic = Some(text.to_owned());
             }
@@ -93,8 +112,12 @@ extern "C" fn on_crash(signal: c_int) {
     if let Some(text) = PANIC_MESSAGE.get() {
         let _ = write!(walk.rest, "{PANIC}{text}\0");
     }
-    // SAFETY: the callback gets the walk, which outlives the call.
-    unsafe { _Unwind_Backtrace(visit, (&raw mut walk).cast()) };
+    if IS_TOUCHING_A_BLOCK.get() {
+        let _ = write!(walk.rest, "{UNUSABLE_BLOCK}");
+    } else {
+        // SAFETY: the callback gets the walk, which outlives the call.
+        unsafe { _Unwind_Backtrace(visit, (&raw mut walk).cast()) };
+    }
     let length = MOST_BYTES - walk.rest.len();
     post(&bytes[..length]);
     // SAFETY: both calls are async-signal-safe. The signal arrives as this returns.

@@ -24,29 +24,21 @@ use rustix::io::{FdFlags, fcntl_setfd};
 
 use self::board::{Board, Message};
 pub(crate) use self::forked::run_forked;
-use self::identify::Identify;
 #[cfg(feature = "cli")]
 pub(crate) use self::inside::{JobKind, serve_if_worker};
 pub(crate) use self::job::{Job, Task};
 use self::job::{MALLOC_WORKER, POOL_WORKER, Request};
-pub(crate) use self::last_words::trace_crashes;
+pub(crate) use self::last_words::{touching_a_block, trace_crashes};
 pub(crate) use self::supervise::{Limits, Stopped, over_budget};
 use self::tree::Membership;
 pub(crate) use self::tree::{Conductor, Running};
 use crate::Error;
-use crate::allocator::library::{Known, Preload};
-use crate::allocator::{Allocator, Setup};
+use crate::allocator::library::{Library, Loading};
+use crate::allocator::{Allocator, Setup, sanitizer};
 use crate::engine::{Apart, Outcome};
 use crate::steps::{Shape, Tape};
 use crate::system::child::depend_on;
 use crate::system::wire;
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{0} does not replace malloc: it must be a shared library for this machine that exports malloc \
-     and free, and `ldd` must find all that it needs"
-)]
-struct NoMalloc(String);
 
 /// Starts workers on one allocator.
 #[derive(Clone)]
@@ -58,7 +50,7 @@ pub(crate) struct Worker {
     pub(crate) apart: Arc<Apart>,
     /// The file that a preloaded library was found in.
     pub(crate) library: Option<String>,
-    preload: Option<Preload>,
+    to_load: Option<Library>,
     quiet: bool,
 }
 
@@ -73,31 +65,9 @@ impl Worker {
         allocator: &Allocator,
         limits: Limits,
     ) -> Result<Result<Worker, Error>, Error> {
-        let found = Worker::find(allocator, limits)?;
+        let found = identify::find(allocator, limits)?;
         found.iter().for_each(|worker| worker.setup.warn());
         Ok(found)
-    }
-
-    fn find(allocator: &Allocator, limits: Limits) -> Result<Result<Worker, Error>, Error> {
-        let plain = || Worker::plain(allocator, limits);
-        let Some(library) = allocator.library().filter(|&library| library != "system") else {
-            return Ok(Ok(plain()));
-        };
-        let Some(known) = Known::named(library) else {
-            let confirmed = plain().preloading(Preload::of_path(library)?)?;
-            return Ok(Ok(confirmed.ok_or(NoMalloc(library.to_owned()))?));
-        };
-        for file in known.files {
-            let preload = Preload {
-                name: (*file).to_owned(),
-                file: None,
-                sanitizer: None,
-            };
-            if let Some(worker) = plain().preloading(preload)? {
-                return Ok(Ok(worker));
-            }
-        }
-        Ok(Err(known.missing()))
     }
 
     /// A worker that preloads nothing.
@@ -108,43 +78,9 @@ impl Worker {
             limits,
             apart: Arc::default(),
             library: None,
-            preload: None,
+            to_load: None,
             quiet: false,
         }
-    }
-
-    /// The loader carries on without a library that it cannot load, so we try it.
-    fn preloading(self, preload: Preload) -> Result<Option<Worker>, Error> {
-        let mut worker = Worker {
-            preload: Some(preload),
-            quiet: true,
-            ..self
-        };
-        let outcome = worker.run(&Tape::empty()?, &Identify)?;
-        worker.quiet = false;
-        // If it crashes or hangs as it loads, it did load, and that will be its finding.
-        if outcome.finding.is_some() {
-            return Ok(Some(worker));
-        }
-        let (objects, identity) = outcome.seen;
-        let is_library = |object: &String| worker.preload.iter().any(|preload| preload.is(object));
-        // Without its own malloc, the figures would be the C library's under another name.
-        let [library, ..] = &objects;
-        if !is_library(library) {
-            return Ok(None);
-        }
-        let functions = Identify::FUNCTIONS.into_iter().zip(&objects);
-        let absent: Vec<&str> = functions
-            .filter(|(_, object)| !is_library(object))
-            .map(|(name, _)| name)
-            .collect();
-        if !absent.is_empty() {
-            let (allocator, absent) = (&worker.allocator, absent.join(", "));
-            tracing::warn!("{allocator} leaves {absent} to the C library");
-        }
-        worker.library = Some(library.clone()).filter(|name| !name.starts_with("/proc/"));
-        worker.setup = Setup::new(&worker.allocator, identity, worker.library.as_deref());
-        Ok(Some(worker))
     }
 
     /// A worker with the same limits, on the C library's malloc.
@@ -167,6 +103,11 @@ impl Worker {
             apart: Arc::new(apart.clone()),
             ..self.clone()
         }
+    }
+
+    /// Whether its library was built with a sanitizer.
+    pub(crate) fn is_sanitized(&self) -> bool {
+        (self.to_load.iter()).any(|it| matches!(it.loading, Loading::Opened(Some(_))))
     }
 
     /// Discards whatever the allocator prints.
@@ -197,7 +138,9 @@ impl Worker {
         job: &J,
         membership: Option<Membership>,
     ) -> Result<Vec<u8>, Error> {
+        let opened = (self.to_load.as_ref()).filter(|it| matches!(it.loading, Loading::Opened(_)));
         Ok(wire::encode(&Request {
+            library_to_open: opened.map(|library| library.name.clone()),
             allocator: self.allocator.name_in_worker().to_owned(),
             apart: Apart::clone(&self.apart),
             memory_budget: self.limits.memory,
@@ -231,13 +174,14 @@ impl Worker {
         });
         self.setup.configure(&mut command);
         let mut libraries = Vec::new();
-        if let Some(preload) = &self.preload {
-            libraries.push(preload.name.as_str());
-            (preload.file.iter()).for_each(|file| pass_on(file, &mut command));
-            // The runtime must come before the C library, but its malloc must not replace this one.
-            if let Some(runtime) = &preload.sanitizer {
-                libraries.push(runtime);
-                allow_asan_second(&mut command);
+        if let Some(library) = &self.to_load {
+            (library.file.iter()).for_each(|file| pass_on(file, &mut command));
+            match &library.loading {
+                Loading::Preloaded => libraries.push(library.name.as_str()),
+                Loading::Opened(runtime) => {
+                    libraries.extend(runtime.as_deref());
+                    sanitizer::configure(&mut command);
+                }
             }
         }
         // The idle worker that gives the starting memory then loads libstdc++ too, so an allocator
@@ -272,16 +216,6 @@ impl Worker {
         unsafe { command.pre_exec(depend) };
         Ok(command.stdout(output()).stderr(output()).spawn()?.id())
     }
-}
-
-/// Keeps the user's own options, which come last and so prevail.
-fn allow_asan_second(command: &mut Command) {
-    const VARIABLE: &str = "ASAN_OPTIONS";
-    let given = command.get_envs().find(|(name, _)| *name == VARIABLE);
-    let given = given.and_then(|(_, value)| value.map(ToOwned::to_owned));
-    let mut options = std::ffi::OsString::from("verify_asan_link_order=0:detect_leaks=0:");
-    options.push(given.or(std::env::var_os(VARIABLE)).unwrap_or_default());
-    command.env(VARIABLE, options);
 }
 
 /// Lets this command inherit a file, and no other. The file must stay open until it has started.

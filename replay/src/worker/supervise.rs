@@ -179,6 +179,10 @@ pub(crate) fn over_budget(resident: u64, budget: u64) -> String {
 fn crashed(ending: Ending, words: LastWords, progress: &Progress) -> Result<Box<Finding>, Error> {
     let cause = match words.panic {
         Some(text) => format!("panicked and aborted: {text}"),
+        None if words.is_block_unusable => format!(
+            "returned a block that cannot all be used: touching it {}",
+            cause(ending)?
+        ),
         None => cause(ending)?,
     };
     let mut finding = stopped(Fault::Crash, progress, &cause);

@@ -61,7 +61,7 @@ impl Failure {
         let (end, test) = match form {
             None => return Ok(()),
             Some(TestForm::C) => match program::in_c(&source_of(records.clone(), u64::MAX)?) {
-                // The trace must do, and the account says how to shrink it further.
+                // The trace must do.
                 Err(error) if error.cause::<program::TooLong>().is_some() => return Ok(()),
                 program => ("c", program?),
             },

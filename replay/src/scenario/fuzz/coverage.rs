@@ -65,7 +65,7 @@ impl Coverage {
         self.traces += 1;
         self.calls += steps.max(done.len() as u64);
         let own = (self.workloads.iter_mut()).filter(|it| it.name == workload.name);
-        own.for_each(|tally| tally.traces += 1);
+        own.for_each(|tally| tally.traces += u64::from(steps > 0 || !done.is_empty()));
         for call in done {
             if let Action::Alloc { size, align, .. } = call.action {
                 self.largest_size = self.largest_size.max(size);

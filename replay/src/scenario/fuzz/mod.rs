@@ -235,6 +235,15 @@ impl Fuzzer<'_, '_> {
             return Ok(None);
         }
         let mut outcome = self.verify(records)?;
+        // A fault that needs no race makes a better test without one, as it then shows every time.
+        if outcome.finding.is_some() && shrink::has_race(&calls) {
+            let mut in_turn = calls.clone();
+            in_turn.retain(|call| !matches!(call.action, Action::Probe(Probe::Race)));
+            let steady = self.verify(render(&mut in_turn))?;
+            if steady.finding.is_some() {
+                (calls, outcome) = (in_turn, steady);
+            }
+        }
         // If threads take turns and a hang does not come again, it was the machine that stalled.
         let is_hang = (outcome.finding.as_ref()).is_some_and(|it| it.fault == Fault::Hang);
         if is_hang && !shrink::has_race(&calls) {

@@ -62,19 +62,19 @@ workloads! {
     "random work" "pool operations" pools::operations, if |it| it.is_pools || it.truncates;
     "random work" "server" threads::server, if |it| it.is_thread_safe;
     "races" "racing server" threads::racing_server, if |it| it.is_thread_safe;
-    "leaks" "cycles" cycles::on_one_thread, if |it| it.takes_back;
+    "leaks" "cycles" cycles::on_one_thread, if |it| it.shows_leaks;
     "sweeps" "large boundaries" sweeps::large_boundaries, if |it| it.largest > SWEPT_SIZES;
     "sweeps" "resizes across boundaries" sweeps::resizes_across, if |_| true;
     "random work" "short-lived threads" threads::short_lived, if |it| it.is_thread_safe;
-    "leaks" "cycles with remote frees" cycles::remote_frees, if |it| it.is_thread_safe;
+    "leaks" "cycles with remote frees" cycles::remote_frees, if |it| it.shows_leaks && it.is_thread_safe;
     "random work" "fork" threads::forking, if |it| it.is_malloc;
     "sweeps" "every size" sweeps::every_size, if |_| true;
     "random work" "runs of one size" random::runs, if |_| true;
     "races" "racing pipeline" threads::racing_pipeline, if |it| it.is_thread_safe;
-    "leaks" "cycles of threads" cycles::short_lived_threads, if |it| it.is_thread_safe;
+    "leaks" "cycles of threads" cycles::short_lived_threads, if |it| it.shows_leaks && it.is_thread_safe;
     "random work" "phases" random::phases, if |_| true;
     "random work" "producer and consumer" threads::pipeline, if |it| it.is_thread_safe;
-    "leaks" "cycles of large blocks" cycles::large_blocks, if |it| it.takes_back;
+    "leaks" "cycles of large blocks" cycles::large_blocks, if |it| it.shows_leaks;
     "races" "racing forks" threads::racing_forks, if |it| it.is_malloc;
     "random work" "long run" random::long_run, if |it| it.takes_back;
 }

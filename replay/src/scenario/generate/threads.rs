@@ -185,11 +185,41 @@ pub(super) fn racing_pipeline(b: &mut Builder<'_>) {
 
 /// A lock that another thread holds at the fork must not be held in the child.
 pub(super) fn racing_forks(b: &mut Builder<'_>) {
+    if b.turn.is_multiple_of(2) {
+        return fork_amid_tight_loops(b);
+    }
+    b.turn /= 2;
     let team = Team {
         fork_odds: 50,
         ..Team::racing(b, 3, 5)
     };
     serve(b, &team, 4000);
+}
+
+/// Each range of sizes may have a lock of its own, so each has a thread that does nothing else. A
+/// fork takes as long as thousands of calls, so the main thread makes only a few in each pass.
+fn fork_amid_tight_loops(b: &mut Builder<'_>) {
+    const RANGES: [RangeInclusive<u64>; 4] = [
+        1..=256,
+        257..=8 << 10,
+        8 << 10..=128 << 10,
+        128 << 10..=1 << 20,
+    ];
+    b.probe(Probe::Race);
+    b.probe(Probe::Repeat { times: 60 });
+    b.sparse_from = 64 << 10;
+    let sizes = RANGES.map(|range| [(); 3].map(|()| b.size(range.clone())));
+    for pass in 0..500 {
+        for (thread, sizes) in (1..).zip(sizes) {
+            b.thread = thread;
+            let block = b.alloc(sizes[pass / 170]);
+            b.free_all(block);
+        }
+        if pass % 170 == 0 {
+            b.thread = 0;
+            b.probe(Probe::Fork);
+        }
+    }
 }
 
 #[cfg(test)]

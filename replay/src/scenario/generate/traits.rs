@@ -10,6 +10,7 @@ use crate::steps::{Function, Tape, Translation};
 use crate::system::machine;
 use crate::verify::survey::{GROWING_HEAP_BYTES, MOST_ALIGNMENT, MOST_SIZE, Reply, Survey};
 use crate::verify::{self, Subject, Trial};
+use crate::worker::Worker;
 
 /// A fixed heap up to this size must merge what is freed. A larger one may be a reservation that is
 /// never meant to fill, so it is held to that only if it merges a single block.
@@ -21,6 +22,8 @@ pub(in crate::scenario) struct Traits {
     pub(in crate::scenario) is_thread_safe: bool,
     pub(in crate::scenario) takes_back: bool,
     pub(in crate::scenario) truncates: bool,
+    /// Whether memory that grows would be a leak. A sanitizer's own memory grows too.
+    pub(in crate::scenario) shows_leaks: bool,
     /// The entry points that a malloc library defines.
     pub(in crate::scenario) functions: Vec<Function>,
     /// The largest block and alignment that it grants, and the most that it holds at once.
@@ -81,6 +84,7 @@ impl Traits {
             is_thread_safe: subject.is_thread_safe(),
             takes_back: basics.takes_back,
             truncates: basics.truncates,
+            shows_leaks: basics.takes_back && !subject.worker().is_some_and(Worker::is_sanitized),
             functions: basics.functions,
             largest,
             alignment: alignment.unwrap_or(MOST_ALIGNMENT),

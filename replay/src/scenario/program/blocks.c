@@ -1,5 +1,6 @@
 
-enum { HANG_SECONDS = 10, ENDS = 4096, PAINTED_WHOLE = 64 << 20 };
+/* Threads that race must spend their time in the allocator, so they paint little. */
+enum { HANG_SECONDS = 10, ENDS = RACES ? 16 : 4096, PAINTED_WHOLE = 64 << 20, MOST_COMPARED = 20000 };
 
 /* The last one is for a block that a check makes for itself. */
 static struct block {
@@ -53,7 +54,7 @@ static int is_intact(const struct block *block, const unsigned char *start, size
     return 1;
 }
 
-/* Checks where a new block lies. Where threads race, only its pattern can show an overlap. */
+/* Checks where a new block lies. Where threads race or blocks are many, only its pattern shows an overlap. */
 static struct block placed(int id, void *pointer, size_t size, size_t align) {
     static _Atomic unsigned seeds;
     struct block block = {hidden(pointer), size, size, 1, RACES ? (unsigned)id : ++seeds};
@@ -64,7 +65,7 @@ static struct block placed(int id, void *pointer, size_t size, size_t align) {
     if (uses_usable_sizes && block.start) block.held = malloc_usable_size(block.start);
     expect(block.held >= size, "the usable size of block %ld is too small", id);
     size_t least = uses_usable_sizes && block.start, extent = block.held ?: least;
-    for (struct block *other = blocks; !RACES && extent && other <= blocks + BLOCKS; other++) {
+    for (struct block *other = blocks; !RACES && BLOCKS <= (int)MOST_COMPARED && extent && other <= blocks + BLOCKS; other++) {
         if (!other->is_live || !other->start || !(other->held + least)) continue;
         int is_apart = block.start + extent <= other->start || other->start + (other->held ?: least) <= block.start;
         expect(is_apart, "block %ld overlaps a live block", id);

@@ -8,6 +8,7 @@ use std::fmt::Write;
 
 use hashbrown::HashMap;
 
+use super::table;
 use crate::Error;
 use crate::steps::{
     Attempt, Batches, Block, Control, Function, Op, Parameter, Probe, Slot, Source, Step, Steps,
@@ -15,8 +16,10 @@ use crate::steps::{
 };
 use crate::system::units::Count;
 
-/// A compiler takes minutes over more.
-const MOST_LINES: usize = 100_000;
+/// A compiler takes gigabytes for more.
+const MOST_LINES: usize = 1_000_000;
+/// More calls than this go into a table, which is harder to read and much quicker to compile.
+const MOST_WRITTEN_OUT: usize = 5_000;
 /// A gap in the trace's time becomes a pause from this many microseconds up.
 const LEAST_PAUSE: u64 = 10_000;
 
@@ -315,7 +318,19 @@ impl Program {
             ""
         };
         if self.lines.iter().any(|line| line.thread != 0) {
+            self.write_calls(&mut text);
             self.write_threads(&mut text, start);
+        } else if self.lines.len() > MOST_WRITTEN_OUT {
+            self.write_calls(&mut text);
+            for (function, from, to) in [("opening", 0, start), ("calls", start, self.lines.len())]
+            {
+                let _ = writeln!(text, "\nstatic void {function}(void) {{");
+                let _ = writeln!(
+                    text,
+                    "    for (int step = {from}; step < {to}; step++) call(step);\n}}"
+                );
+            }
+            text += "\nstatic void closing(void) {}\n";
         } else {
             let (opening, cycle) = self.lines.split_at(start);
             for (function, lines) in [("opening", opening), ("calls", cycle)] {
@@ -329,7 +344,15 @@ impl Program {
         text + include_str!("main.c")
     }
 
-    fn write_threads(&self, text: &mut String, start: usize) {
+    /// Writes the function `call`, which makes the call of one line.
+    fn write_calls(&self, text: &mut String) {
+        if self.lines.len() > MOST_WRITTEN_OUT {
+            let codes = self
+                .lines
+                .iter()
+                .map(|line| line.code.as_deref().unwrap_or(";"));
+            return *text += &table::of_calls(codes);
+        }
         *text += "\nstatic void call(int step) {\n    switch (step) {\n";
         for (step, line) in self.lines.iter().enumerate() {
             let code = line.code.as_deref().unwrap_or("/* It ends. */");
@@ -339,7 +362,11 @@ impl Program {
                 line.thread
             );
         }
-        *text += "    }\n}\n\n/* Each step's thread, the step that it waits for, and whether it is \
+        *text += "    }\n}\n";
+    }
+
+    fn write_threads(&self, text: &mut String, start: usize) {
+        *text += "\n/* Each step's thread, the step that it waits for, and whether it is \
                   its thread's end. */\nstatic const struct { int thread, after, is_end; } steps[] = {";
         for (step, line) in self.lines.iter().enumerate() {
             let after = if self.races {

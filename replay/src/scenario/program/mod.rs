@@ -1,6 +1,7 @@
 //! Writes a trace as a test that an allocator's author can keep.
 
 mod c;
+mod table;
 
 use heapreplay_format::Record;
 

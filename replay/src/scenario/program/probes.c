@@ -31,6 +31,7 @@ static void *to_resize(size_t size) {
 static void attempted_resize(void *pointer, size_t size) {
     struct block *old = &blocks[BLOCKS];
     if ((pointer = hidden(pointer))) {
+        expect(size != SIZE_MAX, "a block was returned, though none can be that large", 0);
         expect(is_intact(old, pointer, old->size < size ? old->size : size), "a resize lost the contents", 0);
         old->is_live = 0;
         attempted(pointer, size, 1);

@@ -276,7 +276,7 @@ impl Shrunk {
 
     pub(super) fn caveats(&self) -> Vec<String> {
         let Frequency { failed, runs } = self.frequency;
-        let early = "The search was ended early. Shrinking the result takes it further.";
+        let early = "The search was ended early. `replay shrink` can take the result further.";
         let chance = format!("It does not fail every time: it did in {failed} of {runs} runs.");
         let caveats = [(!self.finished, early.to_owned()), (failed < runs, chance)];
         caveats

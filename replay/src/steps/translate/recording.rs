@@ -22,7 +22,9 @@ pub(crate) struct Recording {
     /// That allocator's settings, by name.
     pub(crate) settings: Vec<(String, String)>,
     pub(crate) cores: Option<u64>,
+    /// The huge-page mode, unless the program turned them off itself, as MariaDB and Redis do.
     pub(crate) huge_pages: Option<Text>,
+    pub(crate) turns_huge_pages_off: bool,
     /// Whether the log shows which pages of large blocks were used.
     pub(crate) has_touches: bool,
     /// Whether the trace starts with blocks already live, and does not show the calls that led to
@@ -67,7 +69,10 @@ impl Recording {
             }
             Event::Machine { cores, huge_pages } => {
                 self.cores = Some(*cores).filter(|&cores| cores > 0);
-                self.huge_pages = Some(huge_pages.clone()).filter(|it| !it.as_bytes().is_empty());
+                let has_changed = self.huge_pages.as_ref().is_some_and(|it| it != huge_pages);
+                self.turns_huge_pages_off |= has_changed && huge_pages.as_bytes() == b"never";
+                self.huge_pages = Some(huge_pages.clone())
+                    .filter(|it| !it.as_bytes().is_empty() && !self.turns_huge_pages_off);
             }
             Event::ModuleLoad { path, .. } => {
                 // With stacks every module is logged, even one that only the allocator needs.
