@@ -186,6 +186,13 @@ fn run_checks_itself_only_on_the_recorded_allocator_with_the_recorded_settings()
 }
 
 #[test]
+fn a_program_that_turned_huge_pages_off_is_replayed_so_and_draws_no_warning() {
+    let trace = recorded(32, "") + "machine huge_pages=sometimes\nmachine huge_pages=never\n";
+    let ran = compare(&scratch_with(&trace), &["system"], &["--memory-only"]);
+    assert!(!ran.expect(0).stdout.contains("huge"));
+}
+
+#[test]
 fn what_differs_from_the_live_run_is_said_beside_the_verdict() {
     let said = |trace: &str| {
         compare(&scratch_with(trace), &["system"], &["--memory-only"])

@@ -174,7 +174,7 @@ fn one_process_is_given_with_its_share_and_like_ones_are_listed_together() {
     let stats = ["stats", "t.txt", "--process", "100"];
     let said = scratch.replay(&stats).expect(0).stdout;
     assert!(
-        said.contains("whose peak is 57% of the tree's 56.0 MiB"),
+        said.contains("Its peak is 57% of the tree's 56.0 MiB"),
         "{said}"
     );
     let row = said.lines().find(|line| line.contains("101:1 and 2 more"));

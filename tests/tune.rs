@@ -88,6 +88,16 @@ fn a_recommendation_that_the_live_runs_refute_is_withdrawn() {
 }
 
 #[test]
+fn a_command_that_does_not_do_the_recorded_work_refutes_nothing() {
+    let printed = tune(&with_parked_threads(), &["-a", NARROW, "--", "true"])
+        .expect(0)
+        .stdout;
+    for expected in ["It must do the recorded work", "The replays favour system:"] {
+        assert!(printed.contains(expected), "{printed}");
+    }
+}
+
+#[test]
 fn a_library_that_crashes_or_hangs_is_passed_over_and_no_change_is_recommended() {
     let scratch = Scratch::new();
     scratch.compile("app.c", "app", &[]);

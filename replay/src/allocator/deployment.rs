@@ -64,7 +64,19 @@ impl Deployment {
             )
         });
         let unset = unset.filter(|_| !self.removed.is_empty());
-        unset.into_iter().chain(rename).collect()
+        let is_c_library = |(name, _): &(String, String)| {
+            name == PRELOAD
+                && self
+                    .setup
+                    .variables()
+                    .is_some_and(|own| own.iter().all(|it| it.0 != PRELOAD))
+        };
+        let why = self.variables.iter().any(is_c_library).then(|| {
+            "The C library is preloaded in case the program is linked with another malloc. If it is \
+             not, preload nothing."
+                .to_owned()
+        });
+        unset.into_iter().chain(rename).chain(why).collect()
     }
 
     /// To put before a command.

@@ -63,10 +63,12 @@ fn title(summary: &Summary) -> String {
     }
     let share = summary.share_of_tree().map(|(own, tree)| {
         let (share, tree) = (percent(own, tree.bytes()), Bytes(tree.bytes()));
-        format!(", whose peak is {share} of the tree's {tree}")
+        format!(" Its peak is {share} of the tree's {tree}.")
     });
     let share = share.unwrap_or_default();
-    format!("The figures are for * of {count}{share}.\n--process picks another, or all.")
+    format!(
+        "The figures are for one of {count}, marked *.{share}\n--process picks another, or all."
+    )
 }
 
 fn is_starred(summary: &Summary, index: usize) -> bool {

@@ -1,7 +1,7 @@
 //! What may make a trace's measured figures differ from the live program's.
 
-use super::Measured;
 use super::self_check::recorded_allocator;
+use super::{Figure, Measured};
 use crate::allocator::Family;
 use crate::steps::{Source, Summary};
 use crate::system::machine;
@@ -16,6 +16,9 @@ const NOTABLE_USABLE_SIZE_CALLS: u64 = 100;
 const NOTABLE_CALLOC_PARTS: u64 = 20;
 /// A process with less than this part of its tree's peak does not stand for the tree.
 const LEAST_SHARE_OF_TREE: f64 = 0.9;
+
+/// Replays whose memory differs by more than this factor are worth a warning.
+const NOTABLE_SPREAD: f64 = 1.15;
 
 /// The reasons to doubt the figures, one sentence each.
 #[derive(Clone, Debug, Default)]
@@ -34,7 +37,29 @@ impl Doubts {
         for it in measured {
             doubts.warn_of_allocator(summary, it);
         }
+        doubts.warn_of_spread(measured);
         doubts
+    }
+
+    fn warn_of_spread(&mut self, measured: &[Measured]) {
+        let spread = |it: &Measured| {
+            let figures = [(Figure::Mean, "mean"), (Figure::Peak, "peak")];
+            figures.into_iter().find_map(|(figure, name)| {
+                let [least, most] = it.samples(figure).range();
+                let is_notable =
+                    most > NOTABLE_SPREAD * least && most - least > 4.0 * figure.margin().least;
+                let [least, most] = [least, most].map(|bytes| Bytes(bytes as u64));
+                is_notable.then(|| format!("the {name} on {} from {least} to {most}", it.name()))
+            })
+        };
+        let on_threads = measured.iter().filter(|it| it.is_on_threads);
+        let spreads: Vec<String> = on_threads.filter_map(spread).collect();
+        if !spreads.is_empty() {
+            self.warnings.push(format!(
+                "Memory varies with the timing of the threads, as it will live: {}.",
+                spreads.join(", and ")
+            ));
+        }
     }
 
     fn note_lacks(&mut self, format: &str, summary: &Summary) {
@@ -121,7 +146,8 @@ impl Doubts {
         {
             self.warnings.push(format!(
                 "The program had transparent huge pages set to `{there}`, and the replay has `{here}`. \
-                 With a huge page, one write makes 2 MiB resident."
+                 With a huge page, one write makes 2 MiB resident, so replay where the mode is the one \
+                 that you deploy on."
             ));
         }
         let recorded = recording.allocator.as_ref().map(|it| it.name.to_string());

@@ -25,6 +25,11 @@ impl Samples {
         }
     }
 
+    /// The least and the most. Both are zero if there are none.
+    pub(crate) fn range(&self) -> [f64; 2] {
+        [f64::min, f64::max].map(|pick| self.0.iter().copied().reduce(pick).unwrap_or(0.0))
+    }
+
     /// The standard deviation, estimated from the median deviation so that one run which was
     /// disturbed does not widen it.
     pub(crate) fn spread(&self) -> f64 {

@@ -93,7 +93,10 @@ impl SelfCheck {
                 "The self-check is off by {:.0}% in the {figure}, so the other figures may be off too. \
                  The likely cause: {}.",
                 100.0 * fraction(recorded, replayed_bytes).abs(),
-                likely_cause(summary, replayed, replayed_bytes > recorded)
+                match figure == "peak" && fell_between_samples(&summary.recording, peak) {
+                    true => "the recorded peak fell between two samples, so it may include other memory".to_owned(),
+                    false => likely_cause(summary, replayed, replayed_bytes > recorded),
+                }
             ))
         });
         Some(SelfCheck {
@@ -110,6 +113,13 @@ impl SelfCheck {
 
 fn fraction(recorded: u64, replayed: u64) -> f64 {
     (replayed as f64 - recorded as f64) / recorded.max(1) as f64
+}
+
+/// Whether the recorded peak is above the replayed one, though the heap's highest sample agrees with it.
+fn fell_between_samples(recording: &Recording, replayed: u64) -> bool {
+    let sampled = recording.resident.iter().map(|&(_, bytes)| bytes).max();
+    recording.peak_bytes > Some(replayed)
+        && sampled.is_some_and(|it| !is_off(it, replayed, PEAK_TOLERANCE))
 }
 
 fn likely_cause(summary: &Summary, replayed: &Measured, is_too_high: bool) -> String {

@@ -13,7 +13,7 @@ use crate::allocator::Deployment;
 use crate::compare::{Difference, Figure, Margin, Paired, Samples};
 use crate::system::interrupt;
 use crate::system::live::{self, Usage};
-use crate::system::units::{Seconds, shortened};
+use crate::system::units::{Bytes, Seconds, shortened};
 
 /// The least and the most pairs of live runs. Fewer are made only if the time is up, and they are
 /// too few to judge the slowdown.
@@ -23,6 +23,8 @@ const MOST_PAIRS: usize = 9;
 const LEAST_SECONDS: f64 = 0.01;
 /// Where the runs are too noisy to decide, a median this far past the bound is too slow.
 const FAR_PAST_BOUND: f64 = 0.1;
+/// A command whose peak is under this share of the replayed one does other work than was recorded.
+const LEAST_SHARE_OF_PEAK: f64 = 0.25;
 /// A live run is killed after this many times the length of the recording, plus a minute.
 const PATIENCE_FACTOR: f64 = 10.0;
 
@@ -101,6 +103,7 @@ impl<'a> Program<'a> {
             ));
             self.run(deployments[side], patience)
         });
+        live.doubt_the_command();
         if live.judgement != LiveResult::Confirmed {
             tuning.withdraw();
         }
@@ -196,6 +199,20 @@ impl Live {
             if is_decided || start.elapsed() / pairs * (pairs + 1) > time {
                 return;
             }
+        }
+    }
+
+    /// Runs that did not do the recorded work refute nothing.
+    pub(super) fn doubt_the_command(&mut self) {
+        let peak = self.medians(|it| it.peak_bytes as f64)[0];
+        let recorded = self.predicted[0].peak_bytes;
+        if self.judgement == LiveResult::NoGain && peak < LEAST_SHARE_OF_PEAK * recorded as f64 {
+            self.judgement = LiveResult::Unknown(format!(
+                "the command peaked at {} and the recording at {}. It must do the recorded work: for \
+                 a server, give a script that starts it in the foreground, loads it and stops it",
+                Bytes(peak as u64),
+                Bytes(recorded)
+            ));
         }
     }
 

@@ -23,7 +23,7 @@ Examples:
 pub(super) struct Args {
     #[command(flatten)]
     input: TraceArgs,
-    /// As for `run`; repeat it [default: all libraries and mvff, or recorded]
+    /// As for `run`; repeat it [default: libraries and mvff, or recorded]
     #[arg(short, long)]
     allocator: Vec<Allocator>,
     /// The page to write, or - for standard output [default: none]
@@ -86,9 +86,10 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
         terminal::print_json(&json::of(&analysis))?;
     } else if !takes_stdout {
         terminal::print(&text::describe(&analysis, &caveats(&analysis)))?;
-        args.output
-            .iter()
-            .for_each(|it| terminal::tell(&format!("\nWrote {}.", it.display())));
+        terminal::tell(&match &args.output {
+            Some(path) => format!("\nWrote {}.", path.display()),
+            None => "\nFor the charts, add -o report.html.".to_owned(),
+        });
     }
     Ok(if analysis.findings().next().is_some() {
         Status::Finding

@@ -17,6 +17,10 @@ pub(super) fn describe(tuning: &Tuning, live: Option<&Live>, has_command: bool) 
     parts.extend(live.map(live_runs));
     parts.push(match (tuning.recommends_change(), live) {
         (true, _) => recommendation(tuning, has_command),
+        (false, Some(live)) if matches!(live.judgement, LiveResult::Unknown(_)) => format!(
+            "No change is recommended until live runs confirm it. The replays favour {}.",
+            live.predicted[1].name
+        ),
         (false, Some(_)) => "No change is recommended.".to_owned(),
         (false, None) => no_change(tuning, has_command),
     });
@@ -193,7 +197,8 @@ fn live_runs(live: &Live) -> String {
             "The live runs bear the prediction out.".to_owned()
         }
         LiveResult::Confirmed => {
-            "The live runs bear the gain out, but are too few or too noisy to judge the time."
+            "The live runs bear the gain out, but are too few or too noisy to judge the time. Time the \
+             change before you deploy it; a quiet machine or a longer --time-limit may settle it."
                 .to_owned()
         }
         LiveResult::NoGain => {
@@ -210,7 +215,7 @@ fn live_runs(live: &Live) -> String {
     let failure = (live.failure.iter())
         .map(|how| format!("Warning: Under its present set-up, the command {how}."));
     let closing = failure.chain([judgement]).collect::<Vec<_>>().join("\n");
-    if live.runs[0].is_empty() {
+    if live.runs[0].is_empty() || matches!(live.judgement, LiveResult::Unknown(_)) {
         return closing;
     }
     let mut table = Table::new(&["", ">present", ">changed", ">live change", ">predicted"]);
@@ -256,7 +261,7 @@ fn live_runs(live: &Live) -> String {
     }
     let runs = counted(live.runs[0].len() as u64, "run");
     format!(
-        "Live, with all its processes; medians of {runs} under each:\n{}\n{closing}",
+        "Live, with all its processes and all their memory; medians of {runs} under each:\n{}\n{closing}",
         table.render()
     )
 }

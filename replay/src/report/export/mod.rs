@@ -17,7 +17,7 @@ use crate::steps::{Batches, Source, Step, Steps, Summary};
 pub(crate) enum Format {
     /// A heap profile for `go tool pprof` and its kin; needs stacks
     Pprof,
-    /// Bytes requested per stack, for flamegraph.pl, inferno or speedscope; needs stacks
+    /// Bytes requested per stack, for flamegraph.pl or speedscope; needs stacks
     Folded,
     /// Live bytes and blocks over time, with marks, for ui.perfetto.dev
     Perfetto,
