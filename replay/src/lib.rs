@@ -23,6 +23,7 @@
     not(feature = "cli"),
     expect(
         dead_code,
+        unreachable_pub,
         unused_imports,
         reason = "the command uses more of the core than `Gate` does"
     )
