@@ -10,6 +10,8 @@ use crate::workload::Workload;
 const SAMPLE_EVERY: Duration = Duration::from_millis(5);
 /// Reading the shares of a tree's pages takes milliseconds.
 const SAMPLE_TREE_EVERY: Duration = Duration::from_millis(50);
+/// A server whose load has failed would never end.
+const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 /// What one live run used.
 #[derive(Clone, Copy)]
@@ -51,6 +53,9 @@ pub(crate) fn run(
     let status = loop {
         if let Some(status) = program.try_wait().expect("its status") {
             break status;
+        }
+        if start.elapsed() > TIME_LIMIT {
+            program.kill().expect("its end");
         }
         let (now, most) = match workload.is_tree {
             true => (shares(program.id()), 0.0),
