@@ -38,6 +38,22 @@ fn every_installed_library_is_compared_by_default_with_its_fixed_cost() {
 }
 
 #[test]
+fn a_cpp_programs_log_replays_on_an_empty_heap() {
+    let scratch = Scratch::new();
+    let trace = "module-load path=\"libstdc++.so.6\"\nalloc address=0x10 size=24\n";
+    scratch.write("t.txt", trace);
+    scratch.compile("watched_malloc.c", "watched.so", &["-shared", "-fPIC"]);
+    scratch
+        .replay(&["t.txt", "-a", "./watched.so:CALL_LOG=calls"])
+        .expect(0);
+    // libstdc++ takes its block before the library's constructor has opened the log of calls.
+    let log = std::fs::read_to_string(scratch.path("calls")).unwrap();
+    let calls = log.lines().filter_map(|line| line.splitn(3, ' ').nth(2));
+    let calls: Vec<&str> = calls.collect();
+    assert!(calls.ends_with(&["free 0", "malloc 24"]), "{calls:?}");
+}
+
+#[test]
 fn jemalloc_takes_its_settings() {
     let scratch = Scratch::new();
     let allocs = (1..=64).map(|n| format!("alloc address={:#x} size={MIB}\n", n * MIB));

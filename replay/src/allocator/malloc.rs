@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use heapreplay_pools::{Error, Heap};
 
 use super::library::object_of;
+use super::optional;
 
 /// The functions that every replay needs.
 #[derive(Clone, Copy)]
@@ -61,6 +62,19 @@ pub(crate) unsafe fn open(library: &str) -> Result<(), String> {
         CALLS = transmute::<[*const c_void; 5], Calls>(found);
     }
     Ok(())
+}
+
+/// Frees the block that libstdc++ takes as it is loaded. The log of a program that had libstdc++ holds
+/// that block already, and a second would move the end of glibc's heap, and so most later blocks.
+///
+/// # Safety
+///
+/// The process has one thread, and will throw no C++ exception for want of memory.
+pub(crate) unsafe fn free_cpp_reserve() {
+    if let Some(free) = optional::CPP_FREERES {
+        // SAFETY: the caller's promise.
+        unsafe { free() };
+    }
 }
 
 /// Where the functions of [`NAMES`] are.

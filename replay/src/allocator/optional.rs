@@ -1,4 +1,4 @@
-//! Functions that only some malloc libraries or sanitizers have.
+//! Functions of libraries that a worker may lack: some mallocs, sanitizers and libstdc++.
 //!
 //! Each is a weak reference, which the loader fills in if a library defines the function and leaves
 //! null otherwise. `dlsym` would not do, because it calls malloc when it finds nothing.
@@ -33,4 +33,5 @@ optional! {
     TC_VERSION = "tc_version": fn(*mut c_int, *mut c_int, *mut *const c_char) -> *const c_char;
     TSAN_ACQUIRE = "__tsan_acquire": fn(*const c_void) -> ();
     TSAN_RELEASE = "__tsan_release": fn(*const c_void) -> ();
+    CPP_FREERES = "_ZN9__gnu_cxx9__freeresEv": fn() -> ();
 }

@@ -37,6 +37,10 @@ fn perform<J: Job>(request: &Request, board: &'static Board) -> i32 {
             unsafe { malloc::open(library) }.map_err(WorkerError::Reported)?;
         }
         let (fd, shape) = request.tape;
+        if shape.has_cpp_library {
+            // SAFETY: the worker has only just started, and never calls C++'s `new`.
+            unsafe { malloc::free_cpp_reserve() };
+        }
         // SAFETY: the parent left its tape's descriptor open for us, and nothing else here uses it.
         let tape = unsafe { Tape::inherit(File::from_raw_fd(fd), shape) };
         let allocator = request.allocator.parse::<Allocator>();
