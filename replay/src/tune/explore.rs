@@ -100,6 +100,8 @@ fn proposals(trials: &Trials<'_>) -> Vec<Candidate> {
         is_major(parent, it) && is_open(parent, it)
     });
     propose(&close, &is_open);
+    // A threshold does nothing until it passes the program's sizes, so one value tells little.
+    propose(&bases, &is_major);
     proposals
 }
 

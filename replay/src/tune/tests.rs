@@ -168,6 +168,19 @@ fn an_allocator_that_stays_far_behind_is_dropped_after_its_major_settings() {
 }
 
 #[test]
+fn a_threshold_is_found_on_an_allocator_that_is_far_behind_without_it() {
+    let model = |name: &str| match name {
+        "system:MALLOC_MMAP_THRESHOLD_=8192" => Some((1.0, 2.0)),
+        _ if name.starts_with("jemalloc") => Some((1.0, 10.0)),
+        _ => Some((1.0, 100.0)),
+    };
+    assert_eq!(
+        USUAL.on(&[&model]).best,
+        "system:MALLOC_MMAP_THRESHOLD_=8192"
+    );
+}
+
+#[test]
 fn a_setting_that_a_later_one_makes_needless_is_taken_out() {
     let model = |name: &str| {
         let helpers = [("tcache:false", 50.0), ("narenas:1", 80.0)];
