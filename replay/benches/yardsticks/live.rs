@@ -49,7 +49,7 @@ pub(crate) fn run(
         load.spawn().expect("a shell")
     });
     let (start, mut last) = (Instant::now(), Instant::now());
-    let (mut peak_bytes, mut byte_seconds) = (0.0, 0.0);
+    let (mut peak_bytes, mut byte_seconds, mut read_seconds) = (0.0, 0.0, 0.0);
     let status = loop {
         if let Some(status) = program.try_wait().expect("its status") {
             break status;
@@ -70,10 +70,12 @@ pub(crate) fn run(
         } else {
             SAMPLE_EVERY
         });
-        byte_seconds += now
-            * std::mem::replace(&mut last, Instant::now())
-                .elapsed()
-                .as_secs_f64();
+        let passed = std::mem::replace(&mut last, Instant::now()).elapsed();
+        // A process shows no memory while Linux takes it apart, which is slow for a large one.
+        if now > 0.0 {
+            byte_seconds += now * passed.as_secs_f64();
+            read_seconds += passed.as_secs_f64();
+        }
     };
     let seconds = start.elapsed().as_secs_f64();
     let errors = fs::read_to_string(folder.path().join("errors")).unwrap_or_default();
@@ -85,7 +87,7 @@ pub(crate) fn run(
     load.map(|mut load| load.wait().expect("its load"));
     Used {
         peak_bytes,
-        mean_bytes: byte_seconds / seconds,
+        mean_bytes: byte_seconds / read_seconds,
         seconds,
     }
 }

@@ -49,7 +49,7 @@ pub(crate) fn run(command: &mut Command, patience: Duration) -> io::Result<Usage
     };
     let (start, cpu_before) = (Instant::now(), clock::cpu_of_children());
     let mut child = Child::new(command.spawn()?.id())?;
-    let (mut usage, mut byte_seconds) = (Usage::default(), 0.0);
+    let (mut usage, mut byte_seconds, mut read_seconds) = (Usage::default(), 0.0, 0.0);
     while start.elapsed() < patience && !interrupt::is_requested() {
         let began = Instant::now();
         tree.follow(Some(child.pid()))?;
@@ -57,14 +57,19 @@ pub(crate) fn run(command: &mut Command, patience: Duration) -> io::Result<Usage
         let (bytes, peak_of_one) = tree.read();
         usage.peak_bytes = usage.peak_bytes.max(bytes).max(peak_of_one);
         let ending = child.wait(pause)?;
-        byte_seconds += bytes as f64 * began.elapsed().as_secs_f64();
+        // A process shows no memory while Linux takes it apart, which is slow for a large one.
+        if bytes > 0 {
+            let seconds = began.elapsed().as_secs_f64();
+            byte_seconds += bytes as f64 * seconds;
+            read_seconds += seconds;
+        }
         if let Some(ending) = ending {
             usage.status = Some(ending.unwrap_or_default());
             break;
         }
     }
     usage.wall_seconds = start.elapsed().as_secs_f64();
-    usage.mean_bytes = (byte_seconds / usage.wall_seconds) as u64;
+    usage.mean_bytes = (byte_seconds / read_seconds) as u64;
     tree.end()?;
     // If `tree` has already reaped the child, this lets `child` find that out.
     child.wait(Duration::ZERO)?;
