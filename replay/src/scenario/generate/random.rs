@@ -73,12 +73,12 @@ pub(super) fn runs(b: &mut Builder<'_>) {
     b.use_usable_sizes();
     let boundaries = b.traits.boundaries.iter().copied();
     let sizes: Vec<u64> = boundaries.filter(|&size| size <= 256 << 10).collect();
-    // Every turn fills small slabs of each size, and large ones of every eighth size.
-    let bytes = |index: usize| match (index + b.turn as usize) % 8 {
-        0 => 1100 << 10,
-        _ => 140 << 10,
+    // Filling a large slab with tiny blocks takes many calls, so those sizes take turns at it.
+    let run = |(index, size): (usize, u64)| {
+        let fills_large_slab = size >= 1 << 10 || (index + b.turn as usize).is_multiple_of(8);
+        let bytes = if fills_large_slab { 1100 } else { 140 } << 10;
+        (size, (bytes / size).clamp(8, 5000))
     };
-    let run = |(index, size): (usize, u64)| (size, (bytes(index) / size).clamp(8, 5000));
     let mut runs: Vec<_> = sizes.into_iter().enumerate().map(run).collect();
     // Some turns add a run of more blocks than 16 bits can count, or than a large chunk holds.
     match b.turn % 4 {
