@@ -77,11 +77,11 @@ fn another_fit_policy_fails_unless_placements_may_change() {
         &check(&scratch, &last_fit, 1),
         &["FAILED corpus/churn.evlog", "placements", "changed"],
     );
-    scratch.write(
-        "replay-check.toml",
-        "[tolerance]\nfootprint = \"50%\"\nplacements = \"any\"\n",
-    );
-    has(&check(&scratch, &last_fit, 0), &["tolerated"]);
+    for any in ["any", "Any", "ANY"] {
+        let tolerances = format!("[tolerance]\nfootprint = \"50%\"\nplacements = \"{any}\"\n");
+        scratch.write("replay-check.toml", &tolerances);
+        has(&check(&scratch, &last_fit, 0), &["tolerated"]);
+    }
 }
 
 #[test]

@@ -51,7 +51,9 @@ impl Default for Tolerance {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Placements {
+    #[serde(alias = "Same", alias = "SAME")]
     Same,
+    #[serde(alias = "Any", alias = "ANY")]
     Any,
 }
 
