@@ -25,7 +25,18 @@ pub(super) fn on_one_thread(b: &mut Builder<'_>) {
     blocks.into_iter().for_each(|block| b.free_anyhow(block));
 }
 
+/// glibc caches the slivers that it cuts off aligned blocks, and each keeps two large holes apart. That
+/// looks like a leak for hundreds of cycles, unless the caches are full from the start.
+fn fill_small_caches(b: &mut Builder<'_>) {
+    let sizes = (16..=1024).step_by(16).flat_map(|size| [size; 16]);
+    let blocks: Vec<_> = sizes.filter_map(|size| b.alloc(size)).collect();
+    b.free_all(blocks);
+}
+
 pub(super) fn large_blocks(b: &mut Builder<'_>) {
+    if b.traits.is_malloc {
+        fill_small_caches(b);
+    }
     begin_cycle(b);
     let mut blocks = Vec::new();
     let (calls, most_size) = [(60, 1 << 20), (16, 6 << 20)][b.turn as usize % 2];
