@@ -1,12 +1,9 @@
-//! Plays the calls after a `repeat` again and again, and tells whether the memory levels off.
-//!
-//! The memory is read each time that the work done has doubled. Caches and quarantines fill up and
-//! stop, while a leak goes on. So the faster it grows, the sooner that counts as a leak, and growth
-//! that is too slow ever to count ends the test.
+//! Plays the calls after a `repeat` again and again, and reads the memory for a [`Trend`] to judge.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::trend::{Trend, Verdict};
 use crate::Error;
 use crate::engine::{Fault, Finding};
 use crate::steps::{Batches, Block, Lives, Moment, Op, Probe, Slot, Step};
@@ -23,12 +20,6 @@ const CALLS_PER_FORK: u64 = 2000;
 /// The memory is first read after this much work, and this many cycles.
 const WARM_UP_WORK: u64 = 1 << 15;
 const WARM_UP_CYCLES: u64 = 4;
-const MOST_WORK: u64 = 1 << 23;
-/// Growth counts as a leak once the bytes gained in the last half of the work, multiplied by the
-/// work done, reach this.
-const LEAK_THRESHOLD: u64 = (2 << 20) * MOST_WORK;
-/// A hasty trial, as in a search that makes many, divides [`LEAK_THRESHOLD`] by this.
-const QUICK_DIVISOR: u64 = 256;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -99,7 +90,7 @@ pub(super) struct Cycles<B> {
     is_first_pass_over: bool,
     /// With the `times` of the `repeat`, once that has come.
     cycle: Option<(Cycle, u64)>,
-    is_quick: bool,
+    trend: Trend,
     /// When to stop, without a verdict.
     deadline: Option<Duration>,
     done: u64,
@@ -116,7 +107,7 @@ impl<B: Batches> Cycles<B> {
             first_pass,
             is_first_pass_over: false,
             cycle: None,
-            is_quick,
+            trend: Trend::new(is_quick),
             deadline: time.map(|time| clock::now().saturating_add(time)),
             done: 0,
             played: 0,
@@ -188,20 +179,10 @@ impl<B: Batches> Cycles<B> {
             return Ok(true);
         };
         let growth = bytes.saturating_sub(earlier.bytes);
-        // How much memory would grow, at this rate, in the last half of `MOST_WORK`.
-        let projected = growth.saturating_mul(MOST_WORK) / work;
-        // A hasty search must not settle on a leak so slow that a full test may miss it.
-        let (margin, haste) = if self.is_quick {
-            (2, QUICK_DIVISOR)
-        } else {
-            (1, 1)
-        };
-        if projected < margin * LEAK_THRESHOLD / MOST_WORK || work > 2 * MOST_WORK {
-            return Ok(false);
-        }
-        // Blocks that only change places can add up to the cycle's own peak, which is no leak.
-        if growth.saturating_mul(work) < LEAK_THRESHOLD / haste || growth < cycle.peak_bytes {
-            return Ok(true);
+        match self.trend.judge(growth, work, cycle.peak_bytes) {
+            Verdict::Level => return Ok(false),
+            Verdict::Undecided => return Ok(true),
+            Verdict::Leak => {}
         }
         let (growth, from, to) = (Bytes(growth), Count(earlier.cycles), Count(cycles));
         let message = format_args!(

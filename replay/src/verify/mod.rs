@@ -14,6 +14,7 @@ mod ranges;
 pub(crate) mod recorded;
 mod subject;
 pub(crate) mod survey;
+mod trend;
 mod trial;
 mod verifier;
 
