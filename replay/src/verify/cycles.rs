@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::trend::{Trend, Verdict};
+use super::trend::{Outlook, Trend};
 use crate::Error;
 use crate::engine::{Fault, Finding};
 use crate::steps::{Batches, Block, Lives, Moment, Op, Probe, Slot, Step};
@@ -180,9 +180,9 @@ impl<B: Batches> Cycles<B> {
         };
         let growth = bytes.saturating_sub(earlier.bytes);
         match self.trend.judge(growth, work, cycle.peak_bytes) {
-            Verdict::Level => return Ok(false),
-            Verdict::Undecided => return Ok(true),
-            Verdict::Leak => {}
+            Outlook::Level => return Ok(false),
+            Outlook::Undecided => return Ok(true),
+            Outlook::Leak => {}
         }
         let (growth, from, to) = (Bytes(growth), Count(earlier.cycles), Count(cycles));
         let message = format_args!(

@@ -14,7 +14,7 @@ const QUICK_DIVISOR: u64 = 256;
 const SURE_GROWTH: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Outlook {
     Level,
     Undecided,
     Leak,
@@ -35,9 +35,9 @@ impl Trend {
     }
 
     /// Takes the `growth` in the last half of `work`, for a cycle that holds up to `peak_bytes`.
-    pub(super) fn judge(&mut self, growth: u64, work: u64, peak_bytes: u64) -> Verdict {
+    pub(super) fn judge(&mut self, growth: u64, work: u64, peak_bytes: u64) -> Outlook {
         if self.suspected.take().is_some_and(|last| growth >= last) {
-            return Verdict::Leak;
+            return Outlook::Leak;
         }
         // How much memory would grow, at this rate, in the last half of `MOST_WORK`.
         let projected = growth.saturating_mul(MOST_WORK) / work;
@@ -48,17 +48,17 @@ impl Trend {
             (1, 1)
         };
         if projected < margin * LEAK_THRESHOLD / MOST_WORK || work > 2 * MOST_WORK {
-            return Verdict::Level;
+            return Outlook::Level;
         }
         // Blocks that only change places can add up to the cycle's own peak, which is no leak.
         if growth.saturating_mul(work) < LEAK_THRESHOLD / haste || growth < peak_bytes {
-            return Verdict::Undecided;
+            return Outlook::Undecided;
         }
         if self.is_quick || growth >= SURE_GROWTH {
-            return Verdict::Leak;
+            return Outlook::Leak;
         }
         self.suspected = Some(growth);
-        Verdict::Undecided
+        Outlook::Undecided
     }
 }
 
@@ -66,14 +66,14 @@ impl Trend {
 mod tests {
     use super::*;
 
-    /// The first verdict on memory that follows `bytes` as the work grows, with the bytes by then.
-    fn decide(bytes: impl Fn(u64) -> u64) -> (Verdict, u64) {
+    /// The first firm outlook for memory that follows `bytes` as the work grows, with the bytes by then.
+    fn decide(bytes: impl Fn(u64) -> u64) -> (Outlook, u64) {
         let mut trend = Trend::new(false);
-        let verdicts = (16..30).map(|power| 1 << power).map(|work| {
+        let outlooks = (16..30).map(|power| 1 << power).map(|work| {
             let growth = bytes(work) - bytes(work / 2);
             (trend.judge(growth, work, 1 << 20), bytes(work))
         });
-        let mut decided = verdicts.filter(|it| it.0 != Verdict::Undecided);
+        let mut decided = outlooks.filter(|it| it.0 != Outlook::Undecided);
         decided.next().unwrap()
     }
 
@@ -81,14 +81,14 @@ mod tests {
     fn a_cache_that_stops_soon_after_it_looks_like_a_leak_is_none() {
         // It gains 4 MiB in the last half of 2^22 calls, which reaches the threshold.
         let cache = |work: u64| (2 * work).min(11 << 20);
-        assert_eq!(decide(cache), (Verdict::Level, 11 << 20));
+        assert_eq!(decide(cache), (Outlook::Level, 11 << 20));
     }
 
     #[test]
     fn a_slow_leak_takes_one_more_doubling_and_a_fast_one_does_not() {
-        assert_eq!(decide(|work| work / 2), (Verdict::Leak, 8 << 20));
-        assert_eq!(decide(|work| work * 2), (Verdict::Leak, 16 << 20));
-        assert_eq!(decide(|work| work * 8), (Verdict::Leak, 16 << 20));
-        assert_eq!(decide(|work| work * 512), (Verdict::Leak, 128 << 20));
+        assert_eq!(decide(|work| work / 2), (Outlook::Leak, 8 << 20));
+        assert_eq!(decide(|work| work * 2), (Outlook::Leak, 16 << 20));
+        assert_eq!(decide(|work| work * 8), (Outlook::Leak, 16 << 20));
+        assert_eq!(decide(|work| work * 512), (Outlook::Leak, 128 << 20));
     }
 }
