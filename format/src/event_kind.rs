@@ -43,6 +43,15 @@ macro_rules! events {
                 }
             }
 
+            /// Lets `visit` change each of its fields that is an address.
+            pub fn for_each_address(&mut self, mut visit: impl FnMut(&mut Address)) {
+                match self {
+                    $(Event::$variant { $($field,)* } => {
+                        $(if let ValueMut::Address(address) = $field.into() { visit(address) })*
+                    })*
+                }
+            }
+
             /// Builds the event that has this code, if any has. `read` sets each field, in order.
             pub(crate) fn from_fields<E>(
                 code: u64,

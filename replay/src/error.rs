@@ -21,6 +21,11 @@ struct Io {
 }
 
 impl Error {
+    /// A failure that no caller tells from any other.
+    pub(crate) fn new(message: impl Display) -> Error {
+        Error::Failed(message.to_string().into())
+    }
+
     /// For `map_err`: names the file or the action that failed.
     pub(crate) fn io(what: impl Display) -> impl FnOnce(io::Error) -> Error {
         move |source| {
@@ -42,6 +47,14 @@ impl Error {
     pub(crate) fn is_closed_pipe(&self) -> bool {
         self.cause::<Io>()
             .is_some_and(|io| io.source.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
+/// Whether some work came to its end. That it was [stopped](Error::Stopped) is no error.
+pub(crate) fn is_complete(work: Result<(), Error>) -> Result<bool, Error> {
+    match work {
+        Err(Error::Stopped) => Ok(false),
+        work => work.map(|()| true),
     }
 }
 

@@ -19,8 +19,6 @@ use crate::verify::history::{self, Explained};
 use crate::verify::{self, Racing, Subject};
 use crate::worker::Limits;
 
-/// A shrunk trace this short is shown in the report as well.
-const EVENTS_SHOWN: usize = 30;
 const FAILURES_FOLDER: &str = "target/fuzz-failures";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -200,11 +198,7 @@ impl<'a> Gate<'a> {
         let folder = file.parent().unwrap_or(file);
         std::fs::create_dir_all(folder).map_err(Error::io(printable(folder)))?;
         shrunk.write(file)?;
-        let mut remark = shrunk.describe();
-        if shrunk.records.len() <= EVENTS_SHOWN {
-            remark.extend(shrunk.records.iter().map(|record| format!("\n  {record}")));
-        }
-        Ok(remark)
+        Ok(shrunk.describe() + &shrunk.listing())
     }
 }
 

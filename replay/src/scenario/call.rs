@@ -1,130 +1,107 @@
 //! A trace as a list of calls on numbered objects, so that any call can be left out and the rest
 //! still make a valid trace.
 
-use heapreplay_format::Address;
+use heapreplay_format::{Address, Event};
 
-use crate::steps::{Block, Directive, Moment, Op, Via};
+use crate::steps::{Moment, Via};
 
-/// Numbers a block, an arena, a pool or an allocation point, from its birth to its death.
-pub(super) type LifeId = u32;
-
-/// A step that names its objects by their lives. Its own slots, ids and addresses mean nothing.
+/// An event of a trace. In place of its address, each block, arena, pool and point has the
+/// [`id`](Call::id) of the call that made it.
 #[derive(Clone, Debug)]
 pub(super) struct Call {
-    /// Its place among the calls that we began with.
-    pub(super) id: u32,
-    pub(super) life: LifeId,
-    /// What a birth needs: a block's pool or point, a point's pool, a pool's arena.
-    pub(super) parent: Option<LifeId>,
+    /// Its place among the calls that we began with, from 1.
+    pub(super) id: u64,
+    /// The id of the call that made the object which it works on, or else its own.
+    pub(super) life: u64,
     /// Its event has the number that it had when it was last rendered.
     pub(super) at: Moment,
-    pub(super) op: Op,
+    pub(super) event: Event,
+    /// Where in its block a free starts. With no size, the free reaches the end of the block.
+    pub(super) offset: u64,
+    /// Whether the program uses only the parts of the new block that `touch` events name.
+    pub(super) is_sparse: bool,
     pub(super) via: Option<Via>,
 }
 
-/// A block for a call of ours. An alignment of 0 is the allocator's own.
-pub(super) fn block_of(size: u64, align: u64, sparse: bool) -> Block {
-    Block {
-        address: Address::NULL,
-        size,
-        slot: 0,
-        pool: 0,
-        stack: 0,
-        align_log2: align.max(1).ilog2() as u8,
-        names_alignment: align > 0,
-        sparse,
-        carved: false,
-    }
+/// What stands for the address of an object that the next call makes.
+pub(super) fn next_object(calls: &[Call]) -> Address {
+    Address(calls.len() as u64 + 1)
 }
 
 impl Call {
-    /// A call on the first thread, which starts a life and needs no other.
-    pub(super) fn new(id: u32, op: Op) -> Call {
+    /// The call that follows `calls`.
+    pub(super) fn after(calls: &[Call], at: Moment, mut event: Event) -> Call {
+        // A block is younger than its pool or its point, and a pool than its arena.
+        let (id, mut youngest) = (next_object(calls).0, 0);
+        event.for_each_address(|object| youngest = youngest.max(object.0));
+        let is_on_object = youngest > 0 && !matches!(event, Event::Exhaust { .. });
         Call {
             id,
-            life: id,
-            parent: None,
-            at: Moment::default(),
-            op,
+            life: if is_on_object { youngest } else { id },
+            at,
+            event,
+            offset: 0,
+            is_sparse: false,
             via: None,
         }
     }
 
     pub(super) fn is_birth(&self) -> bool {
-        use Op::{ArenaCreate, Control, PointCreate, PoolCreate, ThreadEnd};
-        let is_object = matches!(
-            self.op,
-            ArenaCreate { .. } | PoolCreate { .. } | PointCreate { .. }
-        );
-        is_object
-            || self.makes_blocks()
-            || matches!(self.op, Op::Directive(_) | ThreadEnd | Control(_))
+        self.life == self.id
     }
 
     /// Whether the allocator is asked for memory.
     pub(super) fn makes_blocks(&self) -> bool {
-        use Op::{Alloc, Reserve, Span};
-        matches!(
-            self.op,
-            Alloc { .. } | Reserve { .. } | Span { .. } | Op::Directive(_)
-        ) && !self.is_mode()
+        use Event::{Alloc, Attempt, BufferSpan, Exhaust, Fork, Largest, Reserve};
+        match self.event {
+            Alloc { .. } | Reserve { .. } | BufferSpan { .. } => self.is_birth(),
+            Attempt { .. } | Exhaust { .. } | Largest { .. } | Fork {} => true,
+            _ => false,
+        }
     }
 
     /// Whether it says how the calls after it are run.
     pub(super) fn is_mode(&self) -> bool {
-        self.reorders()
-            || matches!(
-                self.op,
-                Op::Directive(Directive::UsableSizes | Directive::MayRunOut)
-            )
+        self.reorders() || matches!(self.event, Event::UsableSizes {} | Event::MayRunOut {})
     }
 
     pub(super) fn is_race(&self) -> bool {
-        matches!(self.op, Op::Directive(Directive::Race))
+        matches!(self.event, Event::Race {})
     }
 
     /// Whether it lets later calls play a part in the failure of an earlier one.
     pub(super) fn reorders(&self) -> bool {
-        self.is_race() || matches!(self.op, Op::Directive(Directive::Repeat { .. }))
+        matches!(self.event, Event::Race {} | Event::Repeat { .. })
     }
 
     /// For an allocation or a resize: the size, and the alignment or 0 for the allocator's own.
     pub(super) fn request(&self) -> Option<(u64, u64)> {
-        let (Op::Alloc { block, .. } | Op::Realloc { block, .. }) = self.op else {
-            return None;
-        };
-        Some((block.size, block.align() * u64::from(block.names_alignment)))
-    }
-
-    /// The size that it asks for, if that may be changed.
-    pub(super) fn size(&self) -> Option<u64> {
-        match self.op {
-            Op::Reserve { block, .. } | Op::Truncate { block, .. } => Some(block.size),
-            _ => Some(self.request()?.0),
+        match self.event {
+            Event::Alloc { size, align, .. } | Event::Realloc { size, align, .. } => {
+                Some((size, align))
+            }
+            _ => None,
         }
     }
 
-    /// Changes the size or the sparseness that it asks for. Returns whether that made a difference.
-    pub(super) fn edit_block(&mut self, edit: impl FnOnce(&mut Block)) -> bool {
-        let (Op::Alloc { block, .. }
-        | Op::Realloc { block, .. }
-        | Op::Truncate { block, .. }
-        | Op::Reserve { block, .. }) = &mut self.op
-        else {
-            return false;
-        };
-        let before = *block;
-        edit(block);
-        *block != before
-    }
-
-    /// Gives it to another thread, which must not end for that. Returns whether it was not there yet.
-    pub(super) fn move_to(&mut self, thread: u32) -> bool {
-        let moves = std::mem::replace(&mut self.at.thread, thread) != thread;
-        // Rendering leaves out a call whose parent is never born.
-        if moves && matches!(self.op, Op::ThreadEnd) {
-            self.parent = Some(LifeId::MAX);
+    /// The size that it asks for, or that it leaves of a block, if that may be changed.
+    pub(super) fn size_mut(&mut self) -> Option<&mut u64> {
+        match &mut self.event {
+            Event::Alloc { size, .. } | Event::Realloc { size, .. } => Some(size),
+            Event::Reserve { size, .. } if self.life == self.id => Some(size),
+            Event::Free { size: 0, .. } if self.offset > 0 => Some(&mut self.offset),
+            _ => None,
         }
-        moves
     }
+}
+
+/// Gives each call to the thread that `choose` names, and returns whether any moved. The end of a
+/// thread is dropped instead, as the other thread must not end for it.
+pub(super) fn move_calls(calls: &mut Vec<Call>, choose: impl Fn(&Call) -> u32) -> bool {
+    let has_moves = calls.iter().any(|call| choose(call) != call.at.thread);
+    calls.retain(|call| call.event != Event::ThreadEnd {} || choose(call) == call.at.thread);
+    calls
+        .iter_mut()
+        .for_each(|call| call.at.thread = choose(call));
+    has_moves
 }

@@ -1,7 +1,7 @@
 //! Traces that we make ourselves.
 //!
-//! `generate` and `shrink` both work on [`call::Call`]s, which `render` turns into records. `fuzz`
-//! runs what is generated and shrinks what fails. `program` writes a trace as a test.
+//! `generate` and `shrink` both work on [`call::Call`]s, which are events that `render` gives their
+//! addresses. `fuzz` runs what is generated and shrinks what fails. `program` writes a trace as a test.
 
 mod call;
 pub(crate) mod fuzz;
@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use heapreplay_format::{Record, Trace};
 
 use crate::Error;
-use crate::steps::Source;
+use crate::steps::{Source, Tape, Translation};
 
 /// Is told what a search is doing.
 pub(crate) type Observer<'a> = &'a dyn Fn(&str);
@@ -25,14 +25,13 @@ fn deadline_in(time: Duration) -> Instant {
     Instant::now() + time.min(Duration::from_secs(u32::MAX.into()))
 }
 
-/// For `serialize_with`: a list as its length.
-fn as_count<S: serde::Serializer>(records: &[Record], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_u64(records.len() as u64)
+/// Records of ours as a trace to translate.
+fn source_of(records: Vec<Record>) -> Result<Source, Error> {
+    Source::new(Trace::from_records("the generated trace", records), None)
 }
 
-/// Records of ours as a trace to translate.
-fn source_of(records: Vec<Record>, memory_budget: u64) -> Result<Source, Error> {
-    let mut source = Source::new(Trace::from_records("the generated trace", records), None)?;
+fn tape_of(records: Vec<Record>, memory_budget: u64) -> Result<Tape, Error> {
+    let mut source = source_of(records)?;
     source.memory_budget = memory_budget;
-    Ok(source)
+    Ok(Translation::new(&source)?.tape)
 }

@@ -59,6 +59,17 @@ pub(crate) enum ArenaKind {
     Client,
 }
 
+impl ArenaKind {
+    /// Its class in a log.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            ArenaKind::Zoned => "vm",
+            ArenaKind::Unzoned => "vm-unzoned",
+            ArenaKind::Client => "client",
+        }
+    }
+}
+
 /// A call by which a program tells its malloc library how to behave.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Control {

@@ -1,10 +1,11 @@
 //! Tries the call sites that pin most pages in pools of their own.
 
 use super::TunedTrace;
-use super::trials::{Trials, is_complete};
+use super::trials::Trials;
 use crate::Error;
 use crate::compare::{Difference, FEWEST_RUNS, Figure, Measured, Paired, Purpose};
 use crate::engine::Apart;
+use crate::error::is_complete;
 use crate::sites::{Frame, Functions, StoredNames};
 
 const MOST_FUNCTIONS: usize = 4;

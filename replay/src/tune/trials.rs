@@ -5,6 +5,7 @@ use super::space::{Candidate, Space};
 use crate::Error;
 use crate::compare::{Difference, Figure, Margin, Measured, Paired, Purpose, Rounds, Samples};
 use crate::engine::Finding;
+use crate::error::is_complete;
 
 /// The index of the recorded set-up.
 pub(super) const RECORDED: usize = 0;
@@ -347,13 +348,5 @@ impl<'a> Trials<'a> {
     pub(super) fn is_decided(&self, index: usize) -> bool {
         let mut slowdowns = self.tracks.iter().map(|it| it.slowdown(index, self.bound));
         self.has_shown_gain(index) && slowdowns.all(|it| it.difference() != Difference::Undecided)
-    }
-}
-
-/// Whether a round was made in full. That the schedule stopped it is no error.
-pub(super) fn is_complete(round: Result<(), Error>) -> Result<bool, Error> {
-    match round {
-        Err(Error::Stopped) => Ok(false),
-        round => round.map(|()| true),
     }
 }

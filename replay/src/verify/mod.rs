@@ -23,8 +23,6 @@ mod trial;
 mod verifier;
 mod via;
 
-use std::time::Duration;
-
 pub(crate) use self::dealer::THREADS as DEALT_THREADS;
 pub(crate) use self::ignored::Ignored;
 pub(crate) use self::racer::Racing;
@@ -44,34 +42,28 @@ const BYTES_PER_BLOCK: u64 = 144;
 /// Tables up to this size count as part of the program, and not against the memory budget.
 const FREE_TABLE_BYTES: u64 = 16 << 20;
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "there is too little memory to verify {}: our own tables take up to {} of the budget of {}, \
-     which leaves the allocator too little; `--memory-budget` or `ulimit -v` raises it",
-    counted(*.blocks, "live block"), Bytes(.blocks * BYTES_PER_BLOCK), Bytes(*.budget)
-)]
-struct NoRoom {
-    blocks: u64,
-    budget: u64,
-}
-
 /// One verified replay. Damage is reported where it was noticed.
 pub(crate) fn once(
     subject: &Subject<'_>,
     tape: &Tape,
     trial: Trial,
-    timeout: Duration,
 ) -> Result<Outcome<Checks>, Error> {
     let (blocks, mut limits) = (tape.shape.slots as u64, subject.limits);
-    let no_room = NoRoom {
-        blocks,
-        budget: limits.memory,
+    let no_room = || {
+        Error::new(format!(
+            "there is too little memory to verify {}: our own tables take up to {} of the budget of {}, \
+             which leaves the allocator too little; `--memory-budget` or `ulimit -v` raises it",
+            counted(blocks, "live block"),
+            Bytes(blocks * BYTES_PER_BLOCK),
+            Bytes(subject.limits.memory)
+        ))
     };
     let tables = (blocks * BYTES_PER_BLOCK).saturating_sub(FREE_TABLE_BYTES);
     if tables > 0 && tables + tape.shape.peak_used_bytes > limits.memory {
-        return Err(no_room.into());
+        return Err(no_room());
     }
-    (limits.memory, limits.timeout) = (limits.memory - tables, timeout);
+    limits.memory -= tables;
+    limits.timeout = trial.timeout.unwrap_or(limits.timeout).min(limits.timeout);
     limits.deadline = trial.deadline.or(limits.deadline);
     let ignored = subject.ignored;
     let outcome = subject.run(tape, &Trial { ignored, ..trial }, limits)?;
@@ -81,7 +73,7 @@ pub(crate) fn once(
         _ => false,
     };
     if tables > 0 && is_for_want_of_memory {
-        return Err(no_room.into());
+        return Err(no_room());
     }
     Ok(outcome)
 }
@@ -94,8 +86,7 @@ pub(crate) fn verify(
     trial: Trial,
 ) -> Result<Outcome<Checks>, Error> {
     let _phase = tracing::info_span!("verifying").entered();
-    let timeout = subject.limits.timeout;
-    let trial = |watching| once(subject, tape, Trial { watching, ..trial }, timeout);
+    let trial = |watching| once(subject, tape, Trial { watching, ..trial });
     let mut outcome = trial(None)?;
     for _ in 0..MAX_REPEATS {
         let Some(suspect) = outcome.seen.suspect else {

@@ -69,7 +69,7 @@ impl Racing {
                 is_dealt,
                 ..Trial::on(threads)
             };
-            let finding = once(subject, tape, trial, subject.limits.timeout)?.finding;
+            let finding = once(subject, tape, trial)?.finding;
             // Out of their order, the calls may need more room than a fixed heap has.
             let must_serve = is_made_race || self == Racing::AtLength && !is_dealt;
             let finding = finding.filter(|it| must_serve || it.fault != Fault::FailedCall);

@@ -21,20 +21,22 @@ const MADE_RACE_BYTES: u64 = 64 << 30;
 /// How to replay.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Trial {
-    pub(super) threads: Threads,
+    pub(crate) threads: Threads,
     /// Whether the calls are dealt out to other threads than made them.
-    pub(super) is_dealt: bool,
+    pub(crate) is_dealt: bool,
     /// Whether less growth is enough to call a leak, as when one is known to be there.
-    pub(super) is_quick: bool,
+    pub(crate) is_quick: bool,
     /// How long a `repeat` may go on.
-    pub(super) time: Option<Duration>,
-    pub(super) ignored: Ignored,
+    pub(crate) time: Option<Duration>,
+    pub(crate) ignored: Ignored,
     /// When the supervisor stops it, unless a signal comes first.
     #[serde(skip)]
-    pub(super) deadline: Option<Instant>,
-    pub(super) watching: Option<Suspect>,
+    pub(crate) deadline: Option<Instant>,
+    /// A shorter wait for a hang than the subject's.
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) watching: Option<Suspect>,
     /// Whether it is not supervised, and aborts at a finding for a debugger to see.
-    pub(super) is_unsupervised: bool,
+    pub(crate) is_unsupervised: bool,
 }
 
 impl Trial {
@@ -47,23 +49,6 @@ impl Trial {
         Trial {
             threads,
             ..Trial::default()
-        }
-    }
-
-    pub(crate) fn within(self, time: Duration) -> Trial {
-        let time = Some(time);
-        Trial { time, ..self }
-    }
-
-    pub(crate) fn until(self, deadline: Instant) -> Trial {
-        let deadline = Some(deadline);
-        Trial { deadline, ..self }
-    }
-
-    pub(crate) fn expecting_a_leak(self) -> Trial {
-        Trial {
-            is_quick: true,
-            ..self
         }
     }
 }

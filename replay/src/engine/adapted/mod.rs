@@ -200,13 +200,10 @@ impl AdaptedPools {
         let Some(create) = self.functions.arena_create else {
             return Ok(ptr::null_mut());
         };
-        let kind = match kind {
-            ArenaKind::Zoned => c"vm",
-            ArenaKind::Unzoned => c"vm-unzoned",
-            ArenaKind::Client => c"client",
-        };
+        // An adapter may keep the text.
+        let kind = c_text(kind.name()).into_raw();
         // SAFETY: the kind is a C string.
-        let arena = unsafe { create(kind.as_ptr(), size, grain) };
+        let arena = unsafe { create(kind, size, grain) };
         match arena.is_null() {
             true => Err(refused(
                 at,

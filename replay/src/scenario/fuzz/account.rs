@@ -3,38 +3,28 @@
 use std::fmt;
 use std::path::Path;
 
-use heapreplay_format::{Event, Record};
 use serde::Serialize;
 
 use super::FuzzCoverage;
 use crate::Error;
-use crate::allocator::Allocator;
 use crate::engine::Fault;
-use crate::scenario::program::AdapterCalls;
 use crate::scenario::shrink::{Frequency, Shrunk};
 use crate::scenario::{program, source_of};
-use crate::steps::Source;
 use crate::system::output;
 use crate::units::{Count, Seconds, counted};
 use crate::verify::Subject;
 use crate::verify::history::Explained;
-
-/// A shrunk trace this short is shown in the account as well.
-const EVENTS_SHOWN: usize = 30;
 
 /// A failure that has been shrunk and written. The names are JSON keys.
 #[derive(Debug, Serialize)]
 pub(crate) struct FuzzFailure {
     workload: &'static str,
     finding: Explained,
-    #[serde(rename = "events", serialize_with = "crate::scenario::as_count")]
-    records: Vec<Record>,
+    events: u64,
     frequency: Frequency,
     files: Vec<String>,
     #[serde(skip)]
-    original_events: u64,
-    #[serde(skip)]
-    caveats: Vec<String>,
+    shrunk: Shrunk,
 }
 
 impl FuzzFailure {
@@ -56,11 +46,11 @@ impl FuzzFailure {
         let stem = stems.find(|stem| !is_taken(stem)).unwrap_or_default();
         let mut files = vec![stem.with_extension("txt")];
         shrunk.write(&files[0])?;
-        let source = source_of(shrunk.records.clone(), u64::MAX)?;
+        let source = source_of(shrunk.records.clone())?;
         // A test is written in the language that can reach the allocator.
         let test = match subject.worker() {
             None => Some(("rs", program::in_rust(&kind, &shrunk.records))),
-            Some(worker) => in_c(&worker.allocator, &shrunk.records, &source)?.map(|it| ("c", it)),
+            Some(worker) => program::in_c_for(&worker.allocator, &source)?.map(|it| ("c", it)),
         };
         if let Some((end, test)) = test {
             let path = stem.with_extension(end);
@@ -73,37 +63,11 @@ impl FuzzFailure {
         Ok(Some(FuzzFailure {
             workload,
             finding: Explained::new(&source, finding)?,
-            caveats: shrunk.caveats(),
-            records: shrunk.records,
+            events: shrunk.events,
             frequency: shrunk.frequency,
             files: files.iter().map(|it| it.to_string_lossy().into()).collect(),
-            original_events: shrunk.original_events,
+            shrunk,
         }))
-    }
-}
-
-/// None where the trace must do: for our pools, for a long trace, or for calls on several pools.
-fn in_c(
-    allocator: &Allocator,
-    records: &[Record],
-    source: &Source,
-) -> Result<Option<String>, Error> {
-    let has_pools = records
-        .iter()
-        .any(|it| matches!(it.event, Event::PoolCreate { .. }));
-    let heap = allocator
-        .adapter()
-        .filter(|_| !has_pools)
-        .map(|adapter| AdapterCalls {
-            adapter,
-            buffer_bytes: allocator.buffer().unwrap_or(0),
-        });
-    if heap.is_none() && !allocator.is_malloc() {
-        return Ok(None);
-    }
-    match program::in_c_for(heap, source) {
-        Err(error) if error.cause::<program::TooLong>().is_some() => Ok(None),
-        program => program.map(Some),
     }
 }
 
@@ -114,12 +78,17 @@ impl fmt::Display for FuzzFailure {
         if !backtrace.is_empty() {
             write!(f, "\nBacktrace:\n  {}", backtrace.join("\n  "))?;
         }
-        let (from, to) = (counted(self.original_events, "event"), self.records.len());
-        write!(f, "\nShrank {from} to {}", Count(to as u64))?;
-        write!(f, ", and wrote {}.", self.files.join(" and "))?;
-        (self.caveats.iter()).try_for_each(|line| write!(f, "\n{line}"))?;
-        let mut shown = self.records.iter().filter(|_| to <= EVENTS_SHOWN);
-        shown.try_for_each(|record| write!(f, "\n  {record}"))
+        let (from, to) = (
+            counted(self.shrunk.original_events, "event"),
+            Count(self.events),
+        );
+        write!(
+            f,
+            "\nShrank {from} to {to}, and wrote {}.",
+            self.files.join(" and ")
+        )?;
+        (self.shrunk.caveats().iter()).try_for_each(|line| write!(f, "\n{line}"))?;
+        f.write_str(&self.shrunk.listing())
     }
 }
 

@@ -15,7 +15,7 @@ pub(crate) struct FuzzCoverage {
     /// The traces in which the allocator ran out of memory, which is no fault.
     pub(super) traces_cut_short: u64,
     pub(super) calls: u64,
-    workloads: Vec<WorkloadTally>,
+    pub(super) workloads: Vec<WorkloadTally>,
     functions: Vec<&'static str>,
     /// How many of the sizes from 0 to 64 KiB were allocated.
     small_sizes: u64,
@@ -29,20 +29,24 @@ pub(crate) struct FuzzCoverage {
     is_surveyed: bool,
 }
 
-#[derive(Debug, Serialize)]
-struct WorkloadTally {
-    group: &'static str,
-    name: &'static str,
+/// How far one workload has got.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct WorkloadTally {
+    #[serde(flatten)]
+    pub(super) workload: &'static Workload,
     traces: u64,
+    /// How often it has run out of memory. It takes half as much after each time.
+    #[serde(skip)]
+    pub(super) halvings: u32,
 }
 
 impl FuzzCoverage {
     pub(super) fn new(traits: &Traits) -> FuzzCoverage {
         let suitable = WORKLOADS.iter().filter(|it| (it.suits)(traits));
-        let tally = |&Workload { group, name, .. }: &Workload| WorkloadTally {
-            group,
-            name,
+        let tally = |workload| WorkloadTally {
+            workload,
             traces: 0,
+            halvings: 0,
         };
         FuzzCoverage {
             traces: 0,
@@ -61,11 +65,10 @@ impl FuzzCoverage {
 
     /// Counts a trace whose calls in `done` were made. `steps` is how many steps it played, with
     /// repeats.
-    pub(super) fn add(&mut self, workload: &Workload, done: &[Call], steps: u64) {
+    pub(super) fn add(&mut self, workload: usize, done: &[Call], steps: u64) {
         self.traces += 1;
         self.calls += steps.max(done.len() as u64);
-        let own = (self.workloads.iter_mut()).filter(|it| it.name == workload.name);
-        own.for_each(|tally| tally.traces += u64::from(steps > 0 || !done.is_empty()));
+        self.workloads[workload].traces += u64::from(steps > 0 || !done.is_empty());
         for call in done {
             if let Some((size, align)) = call.request().filter(|_| call.is_birth()) {
                 self.largest_size = self.largest_size.max(size);
@@ -86,10 +89,13 @@ impl fmt::Display for FuzzCoverage {
         };
         let names = |is_wanted: &dyn Fn(&WorkloadTally) -> bool| {
             let wanted = self.workloads.iter().filter(|it| is_wanted(it));
-            wanted.map(|it| it.name).collect()
+            wanted.map(|it| it.workload.name).collect()
         };
         for group in ["contract", "sweeps", "random work", "races", "leaks"] {
-            line(group, names(&|it| it.group == group && it.traces > 0))?;
+            line(
+                group,
+                names(&|it| it.workload.group == group && it.traces > 0),
+            )?;
         }
         line("not reached", names(&|it| it.traces == 0))?;
         line("functions", self.functions.clone())?;

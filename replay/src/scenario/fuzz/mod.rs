@@ -6,18 +6,17 @@ mod coverage;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use heapreplay_format::{Event, Record};
+use heapreplay_format::{Address, Event, Record};
 
 pub(crate) use self::account::{FuzzFailure, Fuzzed};
 use self::coverage::FuzzCoverage;
-use super::call::Call;
-use super::generate::{Traits, WORKLOADS, Workload};
+use super::call::{Call, next_object};
+use super::generate::{Builder, Traits};
 use super::render::render;
 use super::shrink;
-use super::{Observer, deadline_in, source_of};
+use super::{Observer, deadline_in, tape_of};
 use crate::Error;
 use crate::engine::{Fault, Finding, Outcome};
-use crate::steps::{Op, Translation};
 use crate::system::{interrupt, machine};
 use crate::verify::survey::{GROWING_HEAP_BYTES, SUPPORTED_ALIGNMENT};
 use crate::verify::{self, Checks, Ignored, Subject, Trial};
@@ -71,13 +70,6 @@ struct Unshrunk {
     finding: Box<Finding>,
 }
 
-/// How far one workload has got.
-#[derive(Clone, Copy, Default)]
-struct WorkloadState {
-    turns: u64,
-    memory_halvings: u32,
-}
-
 struct Fuzzer<'a, 'heap> {
     subject: &'a Subject<'heap>,
     traits: &'a Traits,
@@ -119,6 +111,7 @@ pub(crate) fn fuzz(
         if let Some(first) = shrunk.records.first().filter(|_| may_run_out) {
             let event = Event::MayRunOut {};
             shrunk.records.push(Record { event, ..*first });
+            shrunk.events += 1;
         }
         let failure = FuzzFailure::write(subject, found.workload, shrunk, settings.folder);
         failures.extend(failure?);
@@ -137,17 +130,16 @@ pub(crate) fn fuzz(
 impl Fuzzer<'_, '_> {
     /// Gives each workload a turn, round after round. The first failure makes its round the last.
     fn search(&mut self, observer: Observer<'_>) -> Result<(), Error> {
-        let suitable = WORKLOADS.iter().filter(|it| (it.suits)(self.traits));
-        let mut workloads: Vec<_> = suitable.map(|it| (it, WorkloadState::default())).collect();
         let mut seeds = fastrand::Rng::with_seed(self.settings.seed);
+        let mut round = 0;
         while self.found.is_empty() {
-            for (workload, state) in &mut workloads {
+            for index in 0..self.coverage.workloads.len() {
                 let is_over = Instant::now() >= self.end && self.coverage.traces > 0;
                 if is_over || interrupt::is_requested() {
                     return Ok(());
                 }
-                observer(workload.name);
-                let found = self.take_turn(workload, state, seeds.u64(..));
+                observer(self.coverage.workloads[index].workload.name);
+                let found = self.take_turn(index, round, seeds.u64(..));
                 // Ctrl-C reaches the trial too, so its result means nothing.
                 if interrupt::is_requested() {
                     return Ok(());
@@ -163,6 +155,7 @@ impl Fuzzer<'_, '_> {
                 }
                 self.end = self.end.min(deadline_in(self.settings.time / 4));
             }
+            round += 1;
         }
         Ok(())
     }
@@ -170,46 +163,60 @@ impl Fuzzer<'_, '_> {
     /// Whether a heap that grows has no excuse for refusing this call: it has been asked for little
     /// so far, or it refuses the same request when it is unused.
     fn is_unwarranted(&self, calls: &[Call], refused: usize) -> Result<bool, Error> {
-        let call = calls.get(refused).filter(|call| call.parent.is_none());
+        let call = calls.get(refused);
         let Some((call, (size, align))) = call.and_then(|it| Some((it, it.request()?))) else {
             return Ok(false);
         };
+        if let Event::Alloc { pool, .. } | Event::Realloc { pool, .. } = call.event
+            && !pool.is_null()
+        {
+            return Ok(false);
+        }
         let may_run_out =
             self.traits.largest < GROWING_HEAP_BYTES || machine::has_address_space_limit();
         // Null for no bytes, from one function of several, is not for want of room.
         if may_run_out && (size > 0 || call.via.is_none()) || align > SUPPORTED_ALIGNMENT {
             return Ok(false);
         }
-        let is_plain = |call: &Call| call.parent.is_none() && !call.reorders();
         let requests = calls[..=refused].iter().filter_map(Call::request);
         let asked: u64 = requests.map(|(size, align)| size + align).sum();
-        if !may_run_out && calls.iter().all(is_plain) && asked < LEAST_GRANTED_BYTES {
+        if !may_run_out && !calls.iter().any(Call::reorders) && asked < LEAST_GRANTED_BYTES {
             return Ok(true);
         }
-        let mut alone = call.clone();
-        if let Op::Realloc { block, .. } = call.op {
-            let zeroed = false;
-            (alone.op, alone.via) = (Op::Alloc { block, zeroed }, None);
-        }
+        let zeroed = matches!(call.event, Event::Alloc { zeroed: true, .. });
+        let event = Event::Alloc {
+            pool: Address::NULL,
+            address: next_object(&[]),
+            size,
+            align,
+            zeroed,
+            stack: 0,
+        };
+        let mut alone = Call::after(&[], call.at, event);
+        (alone.via, alone.is_sparse) = (call.via.filter(|_| call.is_birth()), call.is_sparse);
         let finding = self.verify(render(&mut vec![alone]))?.finding;
         Ok(finding.is_some_and(|it| it.fault == Fault::FailedCall))
     }
 
     fn verify(&self, records: Vec<Record>) -> Result<Outcome<Checks>, Error> {
-        let tape = Translation::new(&source_of(records, u64::MAX)?)?.tape;
-        let trial = Trial::in_turn().within(self.end.saturating_duration_since(Instant::now()));
-        verify::once(self.subject, &tape, trial, self.subject.limits.timeout)
+        let mut trial = Trial::in_turn();
+        trial.time = Some(self.end.saturating_duration_since(Instant::now()));
+        verify::once(self.subject, &tape_of(records, u64::MAX)?, trial)
     }
 
+    /// Verifies a new trace of the workload with this index.
     fn take_turn(
         &mut self,
-        workload: &Workload,
-        state: &mut WorkloadState,
+        index: usize,
+        round: u64,
         seed: u64,
     ) -> Result<Option<Unshrunk>, Error> {
+        let tally = self.coverage.workloads[index];
+        let workload = tally.workload;
         let _phase = tracing::info_span!("workload", name = workload.name).entered();
-        let mut calls = workload.generate(self.traits, seed, state.turns, state.memory_halvings);
-        state.turns += 1;
+        let mut builder = Builder::new(self.traits, seed, round, tally.halvings);
+        (workload.write)(&mut builder);
+        let mut calls = builder.calls;
         let records = render(&mut calls);
         if !calls.iter().any(Call::makes_blocks) {
             return Ok(None);
@@ -241,7 +248,7 @@ impl Fuzzer<'_, '_> {
         }
         let reached = (outcome.finding.as_ref()).map_or(u64::MAX, |it| it.at.event);
         let done = &calls[..calls.partition_point(|call| call.at.event < reached)];
-        self.coverage.add(workload, done, outcome.seen.steps);
+        self.coverage.add(index, done, outcome.seen.steps);
         let Some(finding) = outcome.finding.take_if(|it| !is_known(it)) else {
             return Ok(None);
         };
@@ -253,7 +260,7 @@ impl Fuzzer<'_, '_> {
         };
         if has_run_out {
             self.coverage.traces_cut_short += 1;
-            state.memory_halvings = MOST_HALVINGS.min(state.memory_halvings + 1);
+            self.coverage.workloads[index].halvings = MOST_HALVINGS.min(tally.halvings + 1);
             return Ok(None);
         }
         Ok(Some(Unshrunk {

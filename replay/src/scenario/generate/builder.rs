@@ -3,10 +3,11 @@
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
+use heapreplay_format::{Address, Event};
 
 use super::Traits;
-use crate::scenario::call::{Call, LifeId, block_of};
-use crate::steps::{Directive, Function, Op, Via, malloc_alignment};
+use crate::scenario::call::{Call, next_object};
+use crate::steps::{Function, Moment, Via, malloc_alignment};
 use crate::verify::survey::GROWING_HEAP_BYTES;
 
 /// The most bytes that a trace has live, apart from sparse blocks.
@@ -16,7 +17,7 @@ const OVERHEAD: u64 = 32;
 
 /// A live block. Freeing it takes this, so that none is freed twice.
 pub(super) struct HeldBlock {
-    pub(super) life: LifeId,
+    address: Address,
     pub(super) size: u64,
     align: u64,
     maker: Function,
@@ -42,84 +43,74 @@ impl From<u64> for NewBlock {
     }
 }
 
-pub(super) struct Builder<'a> {
+pub(in crate::scenario) struct Builder<'a> {
     pub(super) traits: &'a Traits,
     pub(super) rng: Rng,
     pub(super) turn: u64,
     /// The thread, the time and the pool of the next calls.
-    pub(super) thread: u32,
-    pub(super) micros: u64,
-    pub(super) pool: Option<LifeId>,
+    pub(super) at: Moment,
+    pub(super) pool: Address,
     /// From this size up, blocks are only sampled, and so take little memory.
     pub(super) sparse_from: u64,
     /// The most bytes that may be live.
     pub(super) room: u64,
     live: u64,
-    calls: Vec<Call>,
+    pub(in crate::scenario) calls: Vec<Call>,
 }
 
 impl<'a> Builder<'a> {
-    pub(super) fn new(
+    /// The same arguments give the same trace. `turn` counts a workload's traces, and the room is
+    /// halved so many times.
+    pub(in crate::scenario) fn new(
         traits: &'a Traits,
         seed: u64,
         turn: u64,
-        memory_halvings: u32,
-    ) -> Builder<'a> {
+        halvings: u32,
+    ) -> Self {
         Builder {
             traits,
             rng: Rng::with_seed(seed),
             turn,
-            thread: 0,
-            micros: 0,
-            pool: None,
+            at: Moment::default(),
+            pool: Address::NULL,
             sparse_from: u64::MAX,
-            room: (traits.room / 2).min(MOST_LIVE) >> memory_halvings,
+            room: (traits.room / 2).min(MOST_LIVE) >> halvings,
             live: 0,
             calls: Vec::new(),
         }
     }
 
-    pub(super) fn finish(self) -> Vec<Call> {
-        self.calls
+    pub(super) fn push(&mut self, event: Event) -> &mut Call {
+        let index = self.calls.len();
+        self.calls.push(Call::after(&self.calls, self.at, event));
+        &mut self.calls[index]
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.calls.len()
-    }
-
-    /// Adds a call. With no `life` it starts one, which is returned.
-    pub(super) fn push(&mut self, life: Option<LifeId>, parent: Option<LifeId>, op: Op) -> LifeId {
-        let mut call = Call::new(self.calls.len() as u32, op);
-        (call.life, call.parent) = (life.unwrap_or(call.id), parent);
-        (call.at.thread, call.at.micros) = (self.thread, self.micros);
-        let life = call.life;
-        self.calls.push(call);
-        life
-    }
-
-    pub(super) fn directive(&mut self, directive: Directive) {
-        self.push(None, self.pool, Op::Directive(directive));
+    /// Adds the call that makes an object.
+    pub(super) fn make(&mut self, event: impl FnOnce(Address) -> Event) -> Address {
+        Address(self.push(event(next_object(&self.calls))).id)
     }
 
     /// Has a malloc library's blocks used up to their usable size.
     pub(super) fn use_usable_sizes(&mut self) {
         if self.traits.is_malloc {
-            self.directive(Directive::UsableSizes);
+            self.push(Event::UsableSizes {});
         }
     }
 
     pub(super) fn end_thread(&mut self, thread: u32) {
-        self.thread = thread;
-        self.push(None, None, Op::ThreadEnd);
-        self.thread = 0;
+        self.at.thread = thread;
+        self.push(Event::ThreadEnd {});
+        self.at.thread = 0;
     }
 
-    /// Names the function of the last call.
+    /// Completes the last call, which asks for this size through this function.
     fn make_via(&mut self, function: Option<Function>, size: u64) {
         let divisors = [size.max(1), 2, 3, 4, 8, 24];
         let count = self.pick(&divisors);
         let count = if size.is_multiple_of(count) { count } else { 0 };
         if let Some(call) = self.calls.last_mut() {
+            call.is_sparse = size >= self.sparse_from;
             call.via = function.filter(|_| self.traits.is_malloc).map(|function| {
                 let count = if function.takes_count() { count } else { 0 };
                 Via { function, count }
@@ -162,8 +153,15 @@ impl<'a> Builder<'a> {
                 .min(self.traits.alignment);
         }
         let cost = self.admit(size, align)?;
-        let block = block_of(size, align, size >= self.sparse_from);
-        let life = self.push(None, self.pool, Op::Alloc { block, zeroed });
+        let (pool, stack) = (self.pool, 0);
+        let address = self.make(|address| Event::Alloc {
+            pool,
+            address,
+            size,
+            align,
+            zeroed,
+            stack,
+        });
         let owed = if align == 0 {
             malloc_alignment(size)
         } else {
@@ -172,7 +170,7 @@ impl<'a> Builder<'a> {
         let via = via.filter(|&it| self.can_use(it) && it.can_make(size, owed, zeroed));
         self.make_via(via, size);
         Some(HeldBlock {
-            life,
+            address,
             size,
             align,
             maker: via.unwrap_or(Function::usual(size, owed, zeroed)),
@@ -181,14 +179,22 @@ impl<'a> Builder<'a> {
     }
 
     /// Has an allocation point make a block.
-    pub(super) fn reserve(&mut self, point: LifeId, size: u64) -> Option<HeldBlock> {
+    pub(super) fn reserve(&mut self, point: Address, size: u64) -> Option<HeldBlock> {
         let (align, maker) = (self.traits.alignment.min(8), Function::Malloc);
         let cost = self.admit(size, align)?;
-        let block = block_of(size, align, false);
-        let life = self.push(None, Some(point), Op::Reserve { point, block });
-        self.push(Some(life), Some(point), Op::Commit { point, block });
+        let address = self.make(|address| Event::Reserve {
+            point,
+            address,
+            size,
+            stack: 0,
+        });
+        self.push(Event::Commit {
+            point,
+            address,
+            size: 0,
+        });
         Some(HeldBlock {
-            life,
+            address,
             size,
             align,
             maker,
@@ -221,8 +227,14 @@ impl<'a> Builder<'a> {
         };
         self.give_back(block.cost);
         (block.size, block.align, block.maker, block.cost) = (size, align, Function::Realloc, cost);
-        let (life, old) = (block.life, block_of(size, align, size >= self.sparse_from));
-        self.push(Some(life), None, Op::Realloc { old, block: old });
+        self.push(Event::Realloc {
+            pool: self.pool,
+            old: block.address,
+            address: block.address,
+            size,
+            align,
+            stack: 0,
+        });
         self.make_via(via.filter(|&it| self.can_use(it)), size);
     }
 
@@ -233,8 +245,19 @@ impl<'a> Builder<'a> {
     /// Rendering puts a function that suits the block in the place of one that does not.
     pub(super) fn free_via(&mut self, block: HeldBlock, via: Option<Function>) {
         self.give_back(block.cost);
-        self.push(Some(block.life), None, Op::Free(block_of(0, 0, false)));
+        self.cut(&block, 0);
         self.make_via(via.filter(|&it| self.can_use(it)), 0);
+    }
+
+    /// Frees all but the first `kept` bytes of a block.
+    pub(super) fn cut(&mut self, block: &HeldBlock, kept: u64) {
+        let (pool, address, size) = (self.pool, block.address, 0);
+        self.push(Event::Free {
+            pool,
+            address,
+            size,
+        })
+        .offset = kept;
     }
 
     pub(super) fn free_all(&mut self, blocks: impl IntoIterator<Item = HeldBlock>) {

@@ -98,10 +98,10 @@ fn live_a_life(b: &mut Builder<'_>, request: NewBlock, resizes: &[u64]) {
     let earlier = b.one_in(3).then(|| b.alloc(request)).flatten();
     b.free_all(earlier);
     let has_thread = b.traits.is_thread_safe && b.one_in(6);
-    b.thread = has_thread.into();
+    b.at.thread = has_thread.into();
     let block = b.alloc(request);
     let neighbour = b.one_in(2).then(|| b.alloc(request)).flatten();
-    b.thread *= b.rng.u32(..2);
+    b.at.thread *= b.rng.u32(..2);
     if let Some(mut block) = block {
         for &size in resizes {
             let via = b.any_function(Function::is_resize);

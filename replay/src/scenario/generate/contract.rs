@@ -1,8 +1,10 @@
 //! Traces for the contract of C17, POSIX and `GlobalAlloc`.
 
+use heapreplay_format::Event;
+
 use super::builder::{Builder, NewBlock};
 use super::random::churn;
-use crate::steps::{Attempt, Directive, Function};
+use crate::steps::Function;
 
 const SIZES: [u64; 14] = [
     0, 1, 7, 8, 16, 24, 100, 256, 1000, 4096, 4097, 20_000, 65_536, 300_000,
@@ -65,13 +67,12 @@ fn trade_places(b: &mut Builder<'_>, request: NewBlock, releaser: Function) {
 
 fn attempt(b: &mut Builder<'_>, function: Function, size: u64, argument: u64, from: u64) {
     if b.traits.has(function) && from <= b.most_size() {
-        let attempt = Attempt {
-            function,
+        b.push(Event::Attempt {
+            function: function.name().into(),
             size,
             argument,
             from,
-        };
-        b.directive(Directive::Attempt { pool: 0, attempt });
+        });
     }
 }
 
@@ -205,11 +206,8 @@ pub(super) fn exhaustion(b: &mut Builder<'_>) {
     for _ in 0..4 {
         let size = b.size(least..=most);
         let align = b.pick(&[1, 1, 16, 256]).min(b.traits.alignment);
-        b.directive(Directive::Exhaust {
-            pool: 0,
-            size,
-            align,
-        });
+        let pool = b.pool;
+        b.push(Event::Exhaust { pool, size, align });
         churn(b, &mut blocks, 200, 50, 1..=most / 16);
     }
     b.free_all(blocks);

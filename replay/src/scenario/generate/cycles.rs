@@ -1,13 +1,14 @@
 //! Traces that give back all that they take, after which the allocator must have it all again.
 
+use heapreplay_format::Event;
+
 use super::builder::Builder;
 use super::random::{churn, free_most};
-use crate::steps::Directive;
 
 /// A cycle takes little of a fixed heap, so that only a leak can make it run out.
 fn begin_cycle(b: &mut Builder<'_>) {
     b.room /= if b.traits.is_fixed() { 8 } else { 1 };
-    b.directive(Directive::Repeat { times: 0 });
+    b.push(Event::Repeat { times: 0 });
 }
 
 fn most_size(b: &mut Builder<'_>) -> u64 {
@@ -50,12 +51,12 @@ pub(super) fn remote_frees(b: &mut Builder<'_>) {
     // A thread that only frees must not keep what it is given.
     for (maker, taker) in [(0, 1), (2, b.pick(&[0, 1]))] {
         let mut blocks = Vec::new();
-        b.thread = maker;
+        b.at.thread = maker;
         for _ in 0..500 {
             let request = b.request(1..=most_size);
             blocks.extend(b.alloc(request));
         }
-        b.thread = taker;
+        b.at.thread = taker;
         free_most(b, blocks, usize::MAX);
     }
 }
@@ -67,7 +68,7 @@ pub(super) fn short_lived_threads(b: &mut Builder<'_>) {
     churn(b, &mut left, 4, 100, 1..=most_size);
     for thread in 1..=2 {
         let mut blocks = Vec::new();
-        b.thread = thread;
+        b.at.thread = thread;
         churn(b, &mut blocks, 500, 400, 1..=most_size);
         let keep = if thread == 1 { usize::MAX } else { 4 };
         left.extend(free_most(b, blocks, keep));
@@ -85,5 +86,5 @@ pub(super) fn largest_block(b: &mut Builder<'_>) {
     }
     free_most(b, blocks, usize::MAX);
     let size = b.traits.largest;
-    b.directive(Directive::Largest { pool: 0, size });
+    b.push(Event::Largest { size });
 }

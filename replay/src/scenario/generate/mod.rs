@@ -10,34 +10,20 @@ mod sweeps;
 mod threads;
 mod traits;
 
-use self::builder::Builder;
+pub(super) use self::builder::Builder;
 pub(super) use self::sweeps::SWEPT_SIZES;
 pub(super) use self::traits::Traits;
-use super::call::Call;
 
-/// One kind of generated trace.
+/// One kind of generated trace. The names are JSON keys.
+#[derive(Debug, serde::Serialize)]
 pub(super) struct Workload {
-    pub(super) name: &'static str,
     /// The kind of check that it is listed under.
     pub(super) group: &'static str,
+    pub(super) name: &'static str,
+    #[serde(skip)]
     pub(super) suits: fn(&Traits) -> bool,
-    write: fn(&mut Builder<'_>),
-}
-
-impl Workload {
-    /// The same arguments give the same trace. `turn` counts this workload's traces, and a higher
-    /// `memory_halvings` takes less memory.
-    pub(super) fn generate(
-        &self,
-        traits: &Traits,
-        seed: u64,
-        turn: u64,
-        memory_halvings: u32,
-    ) -> Vec<Call> {
-        let mut builder = Builder::new(traits, seed, turn, memory_halvings);
-        (self.write)(&mut builder);
-        builder.finish()
-    }
+    #[serde(skip)]
+    pub(super) write: fn(&mut Builder<'_>),
 }
 
 macro_rules! workloads {

@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+use heapreplay_format::Event;
+
 use super::builder::{Builder, HeldBlock};
-use crate::steps::Directive;
 
 /// Makes `calls` random calls, with about half of `most_blocks` live.
 pub(super) fn churn(
@@ -115,7 +116,7 @@ pub(super) fn phases(b: &mut Builder<'_>) {
         }
         let keep = b.pick(&[3, 20, 100, usize::MAX]);
         survivors.extend(free_most(b, blocks, keep));
-        b.micros += b.pick(&[0, 30_000, 1_200_000, 11_000_000]);
+        b.at.micros += b.pick(&[0, 30_000, 1_200_000, 11_000_000]);
         churn(b, &mut survivors, 200, 400, 1..=least);
     }
     b.free_all(survivors);
@@ -124,7 +125,7 @@ pub(super) fn phases(b: &mut Builder<'_>) {
 /// Enough calls for counters to wrap, and for work that is done only now and then.
 pub(super) fn long_run(b: &mut Builder<'_>) {
     let times = if b.turn % 4 == 1 { 600 } else { 50 };
-    b.directive(Directive::Repeat { times });
+    b.push(Event::Repeat { times });
     let (mut blocks, most_size) = (Vec::new(), b.pick(&[64, 256, 2000]));
     churn(b, &mut blocks, 4000, 600, 1..=most_size);
     b.free_all(blocks);

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
+use heapreplay_format::Event;
+
 use super::builder::{Builder, HeldBlock};
 use super::random::churn;
-use crate::steps::Directive;
 
 /// In a race, a block that is passed on is used this many calls later. Sooner, and its new thread
 /// would spend its time waiting for the old one.
@@ -46,8 +47,8 @@ impl Team {
             4 => (64 << 10..=1 << 20, 12),
             _ => (1..=16 << 10, 2),
         };
-        b.directive(Directive::Race);
-        b.directive(Directive::Repeat {
+        b.push(Event::Race {});
+        b.push(Event::Repeat {
             times: times.div_ceil(cost),
         });
         b.sparse_from = 64 << 10;
@@ -70,9 +71,9 @@ fn serve(b: &mut Builder<'_>, team: &Team, calls: usize) {
     let mut inboxes: Vec<Inbox> = (0..team.threads).map(|_| Inbox::new()).collect();
     let most_blocks = b.pick(&[6, 40, 300]);
     for _ in 0..calls / team.burst {
-        b.thread = b.rng.u32(..team.threads);
-        let (blocks, now) = (&mut own[b.thread as usize], b.len());
-        while let Some((_, block)) = inboxes[b.thread as usize].pop_front_if(|it| it.0 <= now) {
+        b.at.thread = b.rng.u32(..team.threads);
+        let (blocks, now) = (&mut own[b.at.thread as usize], b.calls.len());
+        while let Some((_, block)) = inboxes[b.at.thread as usize].pop_front_if(|it| it.0 <= now) {
             if b.one_in(4) {
                 blocks.push(block);
             } else {
@@ -81,15 +82,15 @@ fn serve(b: &mut Builder<'_>, team: &Team, calls: usize) {
         }
         churn(b, blocks, team.burst, most_blocks, team.sizes.clone());
         for _ in 0..team.burst / 6 {
-            let (to, arrival) = (b.rng.usize(..inboxes.len()), b.len() + team.delay);
+            let (to, arrival) = (b.rng.usize(..inboxes.len()), b.calls.len() + team.delay);
             inboxes[to].extend(b.take_any(blocks).map(|block| (arrival, block)));
         }
         if team.fork_odds > 0 && b.one_in(team.fork_odds) {
-            b.directive(Directive::Fork);
+            b.push(Event::Fork {});
         }
     }
     for (thread, (blocks, inbox)) in (0..).zip(own.into_iter().zip(inboxes)) {
-        b.thread = thread;
+        b.at.thread = thread;
         b.free_all(blocks.into_iter().chain(inbox.into_iter().map(|it| it.1)));
     }
 }
@@ -98,20 +99,24 @@ fn serve(b: &mut Builder<'_>, team: &Team, calls: usize) {
 fn produce_and_consume(b: &mut Builder<'_>, team: &Team, calls: usize) {
     let (producers, mut queue) = (b.rng.u32(1..=team.threads / 2), Inbox::new());
     let consume = |b: &mut Builder<'_>, queue: &mut Inbox, now: usize| {
-        b.thread = b.rng.u32(producers..team.threads);
+        b.at.thread = b.rng.u32(producers..team.threads);
         let due = std::iter::from_fn(|| queue.pop_front_if(|it| it.0 <= now));
         b.free_all(due.take(2 * team.burst).map(|it| it.1));
     };
     for _ in 0..calls / team.burst / 2 {
-        b.thread = b.rng.u32(..producers);
+        b.at.thread = b.rng.u32(..producers);
         let mut is_full = false;
         for _ in 0..team.burst {
-            let (request, arrival) = (b.request(team.sizes.clone()), b.len() + team.delay);
+            let (request, arrival) = (b.request(team.sizes.clone()), b.calls.len() + team.delay);
             let block = b.alloc(request);
             is_full |= block.is_none();
             queue.extend(block.map(|block| (arrival, block)));
         }
-        consume(b, &mut queue, if is_full { usize::MAX } else { b.len() });
+        consume(
+            b,
+            &mut queue,
+            if is_full { usize::MAX } else { b.calls.len() },
+        );
     }
     while !queue.is_empty() {
         consume(b, &mut queue, usize::MAX);
@@ -136,7 +141,7 @@ pub(super) fn forking(b: &mut Builder<'_>) {
         ..Team::in_turn(b)
     };
     serve(b, &team, 1000);
-    b.directive(Directive::Fork);
+    b.push(Event::Fork {});
     serve(b, &team, 500);
 }
 
@@ -156,7 +161,7 @@ pub(super) fn short_lived(b: &mut Builder<'_>) {
         // One thread has a long life, so that the allocator sets up all that it does for a thread.
         let calls = if thread == 2 { 4000 } else { calls };
         for (thread, calls) in [(thread, calls), (running[0], 5)] {
-            b.thread = thread;
+            b.at.thread = thread;
             churn(b, &mut blocks, calls, 400, 1..=most_size);
         }
         if running.len() > most_at_once {
@@ -166,7 +171,7 @@ pub(super) fn short_lived(b: &mut Builder<'_>) {
                 .for_each(|thread| b.end_thread(thread));
         }
     }
-    b.thread = 0;
+    b.at.thread = 0;
     b.free_all(blocks);
 }
 
@@ -205,19 +210,19 @@ fn fork_amid_tight_loops(b: &mut Builder<'_>) {
         8 << 10..=128 << 10,
         128 << 10..=1 << 20,
     ];
-    b.directive(Directive::Race);
-    b.directive(Directive::Repeat { times: 60 });
+    b.push(Event::Race {});
+    b.push(Event::Repeat { times: 60 });
     b.sparse_from = 64 << 10;
     let sizes = RANGES.map(|range| [(); 3].map(|()| b.size(range.clone())));
     for pass in 0..500 {
         for (thread, sizes) in (1..).zip(sizes) {
-            b.thread = thread;
+            b.at.thread = thread;
             let block = b.alloc(sizes[pass / 170]);
             b.free_all(block);
         }
         if pass % 170 == 0 {
-            b.thread = 0;
-            b.directive(Directive::Fork);
+            b.at.thread = 0;
+            b.push(Event::Fork {});
         }
     }
 }
@@ -258,7 +263,7 @@ mod tests {
         ];
         for (name, write) in shapes {
             let mut builder = Builder::new(&traits, 1, 0, 0);
-            while builder.len() < CALLS {
+            while builder.calls.len() < CALLS {
                 write(&mut builder);
             }
             let path = format!(
@@ -266,7 +271,7 @@ mod tests {
                 env!("CARGO_MANIFEST_DIR")
             );
             let mut writer = Writer::new(File::create(path).unwrap()).unwrap();
-            let records = render(&mut builder.finish());
+            let records = render(&mut builder.calls);
             records
                 .iter()
                 .for_each(|record| writer.write(record).unwrap());

@@ -113,7 +113,7 @@ impl Traits {
             false => "",
         };
         let tape = Tape::of_text(format!("{first}largest size={}\n", self.largest))?;
-        let outcome = verify::once(subject, &tape, Trial::in_turn(), subject.limits.timeout)?;
+        let outcome = verify::once(subject, &tape, Trial::in_turn())?;
         Ok(outcome.finding.is_none())
     }
 

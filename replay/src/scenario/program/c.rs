@@ -8,14 +8,14 @@ use std::fmt::Write;
 
 use hashbrown::HashMap;
 
-use super::adapter::{self, AdapterCalls};
 use super::table;
 use crate::Error;
+use crate::allocator::Allocator;
+use crate::allocator::adapter::Adapter;
 use crate::steps::{
     Attempt, Batches, Block, Control, Directive, Function, Op, Parameter, Slot, Source, Step,
     Steps, Via, size_in_c,
 };
-use crate::units::Count;
 
 const MALLOC_OPENING: &str = "\
 /* A test of a malloc library, written by heapreplay from a trace. The calls are near the end.
@@ -24,19 +24,19 @@ const MALLOC_OPENING: &str = "\
  *     cc -g -pthread -o test THIS.c && LD_PRELOAD=./libmine.so ./test
  */
 ";
+const ADAPTER_OPENING: &str = "\
+/* A test of a heap, written by heapreplay from a trace. The calls are near the end.
+ * It exits with 0 if the heap passes. It links with the library, or with its sources.
+ *
+ *     cc -g -pthread -o test THIS.c ./libmine.so && ./test
+ */
+";
 /// A compiler takes gigabytes for more.
 const MOST_LINES: usize = 1_000_000;
 /// More calls than this go into a table, which is harder to read and much quicker to compile.
 const MOST_WRITTEN_OUT: usize = 5_000;
 /// A gap in the trace's time becomes a pause from this many microseconds up.
 const LEAST_PAUSE: u64 = 10_000;
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{0}: more than {most} calls are too many for a C program; `replay shrink` makes a trace smaller",
-    most = Count(MOST_LINES as u64)
-)]
-pub(in crate::scenario) struct TooLong(String);
 
 struct Statement {
     thread: u32,
@@ -49,7 +49,8 @@ struct Statement {
 #[derive(Default)]
 struct CProgram<'a> {
     /// None for malloc.
-    heap: Option<AdapterCalls<'a>>,
+    adapter: Option<&'a Adapter>,
+    buffer_bytes: u64,
     lines: Vec<Statement>,
     functions: BTreeSet<Function>,
     via: Option<Via>,
@@ -66,33 +67,41 @@ struct CProgram<'a> {
 
 #[cfg(feature = "cli")]
 pub(crate) fn in_c(source: &Source) -> Result<String, Error> {
-    in_c_for(None, source)
+    in_c_for(&Allocator::system(), source)?.ok_or_else(|| {
+        let (name, most) = (source.trace.name(), crate::units::Count(MOST_LINES as u64));
+        Error::new(format!(
+            "{name}: more than {most} calls are too many for a C program; `replay shrink` makes a trace smaller"
+        ))
+    })
 }
 
-/// As [`in_c`], or else for a heap of the user's own.
+/// None where the trace must do: for our pools, for a long trace, or for an adapter's several pools.
 pub(in crate::scenario) fn in_c_for(
-    heap: Option<AdapterCalls<'_>>,
+    allocator: &Allocator,
     source: &Source,
-) -> Result<String, Error> {
-    let (mut program, mut steps) = (
-        CProgram {
-            heap,
-            ..CProgram::default()
-        },
-        Steps::new(source)?,
-    );
+) -> Result<Option<String>, Error> {
+    let mut program = CProgram {
+        adapter: allocator.adapter(),
+        buffer_bytes: allocator.buffer().unwrap_or(0),
+        ..CProgram::default()
+    };
+    let mut steps = Steps::new(source)?;
     while let batch @ [_, ..] = steps.next_batch()? {
-        batch.iter().for_each(|step| program.take(step));
+        batch.iter().cloned().for_each(|step| program.take(step));
         if program.lines.len() > MOST_LINES {
-            return Err(TooLong(source.trace.name().to_owned()).into());
+            return Ok(None);
         }
     }
-    steps.finish_replay()?;
-    Ok(program.text())
+    let has_pools = steps
+        .finish_replay()?
+        .pools
+        .iter()
+        .any(|it| !it.address.is_null());
+    Ok((allocator.is_malloc() || program.adapter.is_some() && !has_pools).then(|| program.text()))
 }
 
 /// The compiler must not see a huge number, or it would answer for the allocator.
-pub(super) fn number(value: u64) -> String {
+fn number(value: u64) -> String {
     match value >> 31 {
         0 => value.to_string(),
         _ => format!("opaque({})", size_in_c(value)),
@@ -111,7 +120,9 @@ fn name(function: Function) -> String {
 }
 
 impl CProgram<'_> {
-    fn take(&mut self, step: &Step) {
+    fn take(&mut self, mut step: Step) {
+        self.adapter
+            .inspect(|it| step.op.align_unnamed(it.alignment()));
         let thread = step.at.thread;
         let since = *self.micros.get_or_insert(step.at.micros);
         if let pause @ LEAST_PAUSE.. = step.at.micros.saturating_sub(since) {
@@ -165,6 +176,9 @@ impl CProgram<'_> {
     /// An expression for a new block. A function that the library lacks gives way to the usual one.
     fn allocation(&mut self, via: Option<Via>, block: &Block, zeroed: bool) -> String {
         let (size, align) = (block.size, block.align());
+        if self.adapter.is_some() {
+            return format!("call_alloc({size}, {align})");
+        }
         let mut call = |function: Function, (count, each)| match function {
             Function::PosixMemalign if zeroed => {
                 format!("cleared(aligned({align}, {size}), {size})")
@@ -192,9 +206,7 @@ impl CProgram<'_> {
         let (via, id) = (self.via.take(), self.block_count);
         self.block_count += 1;
         self.blocks.insert(block.slot, (id, self.lines.len()));
-        if let Some(heap) = self.heap {
-            return self.push(thread, Some(block), heap.make(id, block));
-        }
+        let zeroed = zeroed && self.adapter.is_none();
         let (call, align) = (self.allocation(via, block, zeroed), block.align());
         let size = via.map_or(block.size, |via| via.function.owed_size(block.size));
         let check = if zeroed { "made_zero" } else { "made" };
@@ -207,13 +219,13 @@ impl CProgram<'_> {
     }
 
     fn resize(&mut self, thread: u32, block: &Block) {
-        if let Some(heap) = self.heap {
-            return self.push(thread, Some(block), heap.resize(self.id(block), block));
-        }
         let (id, size, align) = (self.id(block), block.size.max(1), block.align());
         let (old, via) = (format!("taken({id})"), self.via.take());
         let usual = format!("realloc({old}, {size})");
         let call = match via.filter(|via| via.function == Function::Reallocarray) {
+            _ if self.adapter.is_some() => {
+                format!("call_resize({old}, blocks[{id}].size, {size}, {align})")
+            }
             _ if !Function::Realloc.can_make(size, align, false) => {
                 format!("moved({id}, aligned({align}, {size}), {size})")
             }
@@ -229,16 +241,10 @@ impl CProgram<'_> {
     }
 
     fn release(&mut self, thread: u32, block: &Block) {
-        if self.heap.is_some() {
-            return self.push(
-                thread,
-                Some(block),
-                AdapterCalls::release(self.id(block), block),
-            );
-        }
         let old = format!("taken({})", self.id(block));
         let usual = format!("free({old})");
         let call = match self.via.take().map(|via| via.function) {
+            _ if self.adapter.is_some() => format!("call_free({old}, {})", block.size),
             Some(Function::Realloc) => format!("free(realloc({old}, opaque(0)))"),
             Some(function) if function.is_release() => {
                 let call = self.call(function, &old, [1, block.size, block.align()]);
@@ -261,9 +267,6 @@ impl CProgram<'_> {
                 let code = "uses_usable_sizes = IS_OWN(malloc_usable_size);".to_owned();
                 return self.push(thread, None, code);
             }
-            Directive::Attempt { attempt, .. } if self.heap.is_some() => {
-                AdapterCalls::attempt(attempt)
-            }
             Directive::Attempt { attempt, .. } => self.attempt(attempt),
             Directive::Exhaust { size, align, .. } => format!("exhaust({size}, {align});"),
             Directive::Largest { size, .. } => format!("largest({size});"),
@@ -282,7 +285,15 @@ impl CProgram<'_> {
         } = attempt;
         let from = if function.is_resize() { from } else { 0 };
         let old = if from > 0 { "old" } else { "none" };
-        let call = self.call(function, old, [argument, size, argument]);
+        let plain = attempt
+            .as_plain_request()
+            .map(|(size, align)| (number(size), align));
+        let call = match (self.adapter, plain) {
+            (None, _) => self.call(function, old, [argument, size, argument]),
+            (_, Some((size, _))) if from > 0 => format!("call_resize(old, {from}, {size}, 1)"),
+            (_, Some((size, align))) => format!("call_alloc({size}, {align})"),
+            (_, None) => return ";".to_owned(),
+        };
         // The program takes SIZE_MAX for a size that must be refused, and 0 for a bad alignment.
         let bytes = attempt
             .possible_size()
@@ -291,7 +302,7 @@ impl CProgram<'_> {
         let code = match function {
             _ if function.is_release() => format!("{call};"),
             _ if from > 0 && attempt.possible_size() == Some(0) => ";".to_owned(),
-            Function::PosixMemalign => {
+            Function::PosixMemalign if self.adapter.is_none() => {
                 format!(
                     "attempt_posix_memalign({}, {}, {bytes});",
                     number(argument),
@@ -306,14 +317,14 @@ impl CProgram<'_> {
             _ => format!("attempted({call}, {bytes}, {align});"),
         };
         match name(function) {
-            name if name == function.name() => code,
+            name if name == function.name() || self.adapter.is_some() => code,
             name => format!("if (IS_OWN({name})) {code}"),
         }
     }
 
     fn text(&self) -> String {
         let (start, times) = self.cycle.unwrap_or((0, 1));
-        let opening = self.heap.map_or(MALLOC_OPENING, |_| adapter::OPENING);
+        let opening = self.adapter.map_or(MALLOC_OPENING, |_| ADAPTER_OPENING);
         let mut text = opening.to_owned() + include_str!("head.c");
         let settings = [
             ("BLOCKS", self.block_count as u64),
@@ -326,10 +337,22 @@ impl CProgram<'_> {
         let _ = writeln!(text, "enum {{ {} }};", settings.join(", "));
         let optional = self.functions.iter().filter(|&&it| name(it) != it.name());
         optional.for_each(|&function| text += &declaration(function));
-        text += &(self.heap).map_or(
-            include_str!("malloc.c").to_owned(),
-            AdapterCalls::definitions,
-        );
+        if let Some(Adapter { settings, .. }) = self.adapter {
+            let octal = |byte: u8| match byte.is_ascii_alphanumeric() || b" =,.:-_/".contains(&byte)
+            {
+                true => char::from(byte).to_string(),
+                false => format!("\\{byte:03o}"),
+            };
+            let _ = writeln!(text, "#define BUFFER_BYTES ((size_t){})", self.buffer_bytes);
+            let _ = writeln!(
+                text,
+                "#define SETTINGS \"{}\"",
+                String::from_iter(settings.bytes().map(octal))
+            );
+        }
+        text += self
+            .adapter
+            .map_or(include_str!("malloc.c"), |_| include_str!("adapter.c"));
         text += include_str!("blocks.c");
         text += if self.checks_contract {
             include_str!("contract.c")

@@ -1,15 +1,13 @@
 //! Writes a trace as a test that an allocator's author can keep.
 
-mod adapter;
 mod c;
 mod table;
 
 use heapreplay_format::Record;
 
-pub(super) use self::adapter::AdapterCalls;
 #[cfg(feature = "cli")]
 pub(crate) use self::c::in_c;
-pub(super) use self::c::{TooLong, in_c_for};
+pub(super) use self::c::in_c_for;
 
 /// A test for `cargo test`, named after the kind of fault.
 pub(super) fn in_rust(kind: &str, records: &[Record]) -> String {

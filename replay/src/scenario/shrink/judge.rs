@@ -9,8 +9,8 @@ use crate::Error;
 use crate::engine::{Fault, Finding, Outcome};
 use crate::scenario::call::Call;
 use crate::scenario::render::render;
-use crate::scenario::source_of;
-use crate::steps::{Tape, TraceError, Translation};
+use crate::scenario::tape_of;
+use crate::steps::{Tape, TraceError};
 use crate::system::interrupt;
 use crate::verify::{self, Checks, Subject, Trial};
 
@@ -95,20 +95,16 @@ pub(super) struct Judge<'a, 'heap> {
     /// Whether every hang is waited out in full, and a failure may come by chance.
     pub(super) patient: bool,
     /// The id of the call at which the best trace fails.
-    pub(super) culprit: Option<u32>,
+    pub(super) culprit: Option<u64>,
     pub(super) trials: u64,
     pub(super) deadline: Instant,
     /// The last outcome that met the goal.
-    pub(super) latest: &'a mut Outcome<Checks>,
+    pub(super) latest: Outcome<Checks>,
 }
 
 impl Judge<'_, '_> {
     pub(super) fn is_stopped(&self) -> bool {
         interrupt::is_requested() || Instant::now() > self.deadline
-    }
-
-    fn tape(&self, records: Vec<Record>) -> Result<Tape, Error> {
-        Ok(Translation::new(&source_of(records, self.subject.limits.memory)?)?.tape)
     }
 
     /// Runs the final trace a few times, to learn how often it meets the goal and at which very
@@ -118,19 +114,23 @@ impl Judge<'_, '_> {
         records: Vec<Record>,
         finished: bool,
     ) -> Result<Frequency, Error> {
-        let (tape, subject, trial) = (self.tape(records)?, self.subject, Trial::in_turn());
+        let (tape, subject, trial) = (
+            tape_of(records, self.subject.limits.memory)?,
+            self.subject,
+            Trial::in_turn(),
+        );
         let (start, mut count) = (Instant::now(), Frequency::default());
-        let wait = LONGER_WAIT.min(subject.limits.timeout);
+        let timeout = Some(LONGER_WAIT);
         loop {
             let is_new = count.failed == 0;
             let outcome = match is_new && (finished || self.goal.fault() != Some(Fault::Hang)) {
                 true => verify::verify(subject, &tape, trial)?,
-                false => verify::once(subject, &tape, trial, wait)?,
+                false => verify::once(subject, &tape, Trial { timeout, ..trial })?,
             };
             count.runs += 1;
             count.failed += u32::from(self.goal.is_met(&outcome));
             if is_new && count.failed > 0 {
-                *self.latest = outcome;
+                self.latest = outcome;
             }
             let is_steady = count.failed == count.runs && !matches!(self.goal, Aim::Damage);
             let time = COUNTING_TIME * if count.failed > 0 { 1 } else { 3 };
@@ -143,7 +143,7 @@ impl Judge<'_, '_> {
     /// Whether these calls still fail in the same way. If so, it removes those that play no part:
     /// calls on objects that are never made, and all calls after the failure.
     pub(super) fn still_fails(&mut self, calls: &mut Vec<Call>) -> Result<bool, Error> {
-        let tape = match self.tape(render(calls)) {
+        let tape = match tape_of(render(calls), self.subject.limits.memory) {
             // Some omissions make a log contradict itself, such as that of a point's destruction.
             Err(error) if error.cause::<TraceError>().is_some() => return Ok(false),
             tape => tape?,
@@ -164,11 +164,11 @@ impl Judge<'_, '_> {
 
     fn fails_once(&mut self, tape: &Tape, calls: &mut Vec<Call>) -> Result<bool, Error> {
         self.trials += 1;
-        let full = self.subject.limits.timeout;
-        let (subject, trial) = (self.subject, Trial::in_turn().until(self.deadline));
-        let run = |wait: Duration| match self.patient {
-            true => verify::once(subject, tape, trial, full),
-            false => verify::once(subject, tape, trial.expecting_a_leak(), wait.min(full)),
+        let mut trial = Trial::in_turn();
+        (trial.deadline, trial.is_quick) = (Some(self.deadline), !self.patient);
+        let run = |wait: Duration| {
+            let timeout = Some(wait).filter(|_| !self.patient);
+            verify::once(self.subject, tape, Trial { timeout, ..trial })
         };
         let (hunts_hang, is_in_order) = (
             self.goal.fault() == Some(Fault::Hang),
@@ -195,7 +195,7 @@ impl Judge<'_, '_> {
             calls.truncate(length);
             self.culprit = Some(id);
         }
-        *self.latest = outcome;
+        self.latest = outcome;
         Ok(true)
     }
 }

@@ -7,18 +7,19 @@ mod search;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use heapreplay_format::{Record, TextWriter, Writer};
+use heapreplay_format::{Event, Record, TextWriter, Writer};
 use serde::{Serialize, Serializer};
 
 pub(crate) use self::judge::Frequency;
 use self::judge::{Aim, Judge};
 use self::search::Shrinker;
-use super::call::Call;
+use super::call::{Call, move_calls};
 use super::render::render;
 use super::{Observer, deadline_in};
 use crate::Error;
 use crate::engine::{Finding, Outcome, Threads};
-use crate::steps::{Directive, Op, Source, Tape, Translation};
+use crate::error::is_complete;
+use crate::steps::{Directive, Moment, Source, Tape, Translation};
 use crate::system::{interrupt, output};
 use crate::units::{Count, counted};
 use crate::verify::{self, Checks, DEALT_THREADS, Racing, Subject, Trial, history};
@@ -33,16 +34,8 @@ const MOST_ROUNDS: usize = 10;
 const RETRYING_TIME: Duration = Duration::from_secs(3);
 /// A longer result than this is not run again once the time is up.
 const MOST_CONFIRMED_LATE: usize = 100_000;
-
-#[derive(Debug, thiserror::Error)]
-enum ShrinkError {
-    #[error("{file}: nothing to shrink: {cause}")]
-    Nothing { file: String, cause: String },
-    #[error("{file}: {name} failed once and not again on the same calls, so they cannot be shrunk")]
-    Unsteady { file: String, name: String },
-    #[error("{file}: more than {} events to shrink, which is the limit", Count(*.limit))]
-    TooLong { file: String, limit: u64 },
-}
+/// A result this short is shown as well.
+const EVENTS_SHOWN: usize = 30;
 
 /// Shrink for waste rather than for a fault.
 #[derive(Clone, Copy)]
@@ -57,8 +50,9 @@ pub(crate) struct Waste {
 pub(crate) struct Shrunk {
     /// The file, once it is written.
     output: String,
-    #[serde(rename = "events", serialize_with = "super::as_count")]
-    pub(crate) records: Vec<Record>,
+    pub(super) events: u64,
+    #[serde(skip)]
+    pub(super) records: Vec<Record>,
     pub(super) original_events: u64,
     trials: u64,
     /// False if the search was ended early.
@@ -85,17 +79,14 @@ pub(crate) fn shrink(
 ) -> Result<Shrunk, Error> {
     let deadline = deadline_in(time);
     let Translation { summary, tape, .. } = history::translate(source)?;
-    let (file, name) = (source.trace.name().to_owned(), subject.name.clone());
-    let nothing = |cause| ShrinkError::Nothing {
-        file: file.clone(),
-        cause,
-    };
+    let (file, name) = (source.trace.name(), &subject.name);
+    let nothing = |cause| Error::new(format!("{file}: nothing to shrink: {cause}"));
     let (mut threads, mut outcome) = first_outcome(subject, &tape, waste.is_none())?;
     let is_dealt = waste.is_none() && outcome.finding.is_none();
     if is_dealt {
         (threads, outcome.finding) = (Threads::Together, Racing::AtLength.run(subject, &tape)?);
     }
-    let goal = goal(&name, &outcome, waste).map_err(nothing)?;
+    let goal = goal(name, &outcome, waste).map_err(nothing)?;
     observer("reading the calls");
     let is_reordered = threads == Threads::Together
         || verify::opens_with(&tape, |it| {
@@ -104,30 +95,29 @@ pub(crate) fn shrink(
     let last = outcome.finding.as_ref().filter(|_| !is_reordered);
     let last = last.map_or(u64::MAX, |finding| finding.at.event);
     let mut calls = collect::collect(source, last, subject.is_pools())?;
+    let race = Call::after(&calls, Moment::default(), Event::Race {});
     if is_dealt {
-        calls.retain(|call| !matches!(call.op, Op::ThreadEnd));
-        (calls.iter_mut()).for_each(|call| _ = call.move_to(call.life % DEALT_THREADS));
+        calls.retain(|call| call.event != Event::ThreadEnd {});
+        move_calls(&mut calls, |call| (call.life - 1) as u32 % DEALT_THREADS);
     }
     // The result must fail when it is verified in the usual way.
     match threads {
         Threads::InTurn => {}
-        Threads::One => calls.iter_mut().for_each(|call| _ = call.move_to(0)),
-        Threads::Together | Threads::AlwaysTogether => calls.insert(
-            0,
-            Call::new(calls.len() as u32, Op::Directive(Directive::Race)),
-        ),
+        Threads::One => _ = move_calls(&mut calls, |_| 0),
+        Threads::Together | Threads::AlwaysTogether => calls.insert(0, race),
     }
     let goal = match goal {
         Aim::Fault(finding) if !calls.iter().any(Call::makes_blocks) => {
             let cause = format!("{name} fails before any allocation, at {finding}");
-            return Err(nothing(cause).into());
+            return Err(nothing(cause));
         }
         Aim::Fault(finding) => Aim::of(finding, &calls),
         goal => goal,
     };
     let mut shrunk = reduce(subject, calls, &goal, outcome, deadline, observer)?;
     if shrunk.frequency.failed == 0 {
-        return Err(ShrinkError::Unsteady { file, name }.into());
+        let cause = "failed once and not again on the same calls, so they cannot be shrunk";
+        return Err(Error::new(format!("{file}: {name} {cause}")));
     }
     shrunk.original_events = summary.events.total;
     Ok(shrunk)
@@ -169,7 +159,6 @@ fn reduce(
     // The first, quick search can mistake a busy machine for a hang, or a chance failure for a
     // steady one. If its result does not fail again, search again patiently.
     for patient in [false, true] {
-        let mut latest = Outcome::default();
         let mut search = Shrinker {
             judge: Judge {
                 subject,
@@ -178,36 +167,32 @@ fn reduce(
                 culprit: calls.last().map(|call| call.id),
                 trials: shrunk.trials,
                 deadline,
-                latest: &mut latest,
+                latest: Outcome::default(),
             },
             best: calls.clone(),
             observer,
             phase: "",
             successes: 0,
         };
-        shrunk.finished = match search.run() {
-            Err(Some(error)) => return Err(error),
-            searched => searched.is_ok(),
-        };
-        (shrunk.records, shrunk.trials) = (render(&mut search.best), search.judge.trials);
+        shrunk.finished = is_complete(search.run())?;
+        let mut judge = search.judge;
+        (shrunk.records, shrunk.trials) = (render(&mut search.best), judge.trials);
         let is_too_late = !shrunk.finished && shrunk.records.len() > MOST_CONFIRMED_LATE;
-        let confirm = || {
-            search
-                .judge
-                .confirm(shrunk.records.clone(), shrunk.finished)
-        };
+        let confirm = || judge.confirm(shrunk.records.clone(), shrunk.finished);
         let counted = (!is_too_late && !interrupt::is_requested()).then(confirm);
         // Ctrl-C reaches a run too, and the result must not be lost to that.
         let counted = counted.filter(|it| it.is_ok() || !interrupt::is_requested());
         shrunk.frequency = counted.unwrap_or(Ok(Frequency { failed: 1, runs: 1 }))?;
         if shrunk.frequency.failed > 0 {
-            first = if goal.is_met(&latest) { latest } else { first };
+            first = Some(judge.latest)
+                .filter(|it| goal.is_met(it))
+                .unwrap_or(first);
             break;
         }
         shrunk.records = render(&mut calls);
     }
     shrunk.ratio = first.finding.is_none().then(|| first.seen.usage.ratio());
-    shrunk.finding = first.finding;
+    (shrunk.finding, shrunk.events) = (first.finding, shrunk.records.len() as u64);
     Ok(shrunk)
 }
 
@@ -217,7 +202,7 @@ fn first_outcome(
     tape: &Tape,
     must_fail: bool,
 ) -> Result<(Threads, Outcome<Checks>), Error> {
-    let run = |threads| verify::once(subject, tape, Trial::on(threads), subject.limits.timeout);
+    let run = |threads| verify::once(subject, tape, Trial::on(threads));
     let (start, first) = (Instant::now(), run(Threads::InTurn)?);
     let has_threads = subject.is_thread_safe() && tape.shape.threads > 1;
     let ways = [Threads::One, Threads::Together, Threads::InTurn];
@@ -265,7 +250,7 @@ fn goal(name: &str, outcome: &Outcome<Checks>, waste: Option<Waste>) -> Result<A
 impl Shrunk {
     pub(crate) fn describe(&self) -> String {
         let from = counted(self.original_events, "event");
-        let (to, output) = (Count(self.records.len() as u64), self.output.as_str());
+        let (to, output) = (Count(self.events), self.output.as_str());
         let output = match output::is_stdout(output.as_ref()) {
             true => "standard output".to_owned(),
             false => output::printable(output.as_ref()),
@@ -289,6 +274,15 @@ impl Shrunk {
         let caveats = [(!self.finished, early.to_owned()), (failed < runs, chance)];
         let caveats = caveats.into_iter().filter(|&(applies, _)| applies);
         caveats.map(|(_, text)| text).collect()
+    }
+
+    /// Its events, each on a line of its own, if they are few.
+    pub(crate) fn listing(&self) -> String {
+        let shown = self
+            .records
+            .iter()
+            .filter(|_| self.records.len() <= EVENTS_SHOWN);
+        shown.map(|record| format!("\n  {record}")).collect()
     }
 
     /// Writes text to standard output or to a name that ends in `.txt`, and else an `.evlog`.
