@@ -1,7 +1,7 @@
 //! A record, which is an event with its place in a trace, and what all events have in common.
 
 use crate::field::Value;
-use crate::{Address, Event};
+use crate::{Address, Event, Text};
 
 /// An event, with where and when it happened. Like an [`Event`], it will never gain a field.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +32,21 @@ impl From<Event> for Record {
 const _: () = assert!(size_of::<Record>() <= 64);
 
 impl Event {
+    /// The most of an [`Event::Rewrite`] that counts, which bounds the work that one record makes.
+    pub const MAX_REWRITE_BYTES: u64 = 16 << 10;
+
+    /// An [`Event::Note`] that leaves a replay's figures exact.
+    pub fn note(text: impl Into<Text>) -> Event {
+        let (approximate, text) = (false, text.into());
+        Event::Note { approximate, text }
+    }
+
+    /// An [`Event::Note`] that makes them approximate.
+    pub fn approximation(text: impl Into<Text>) -> Event {
+        let (approximate, text) = (true, text.into());
+        Event::Note { approximate, text }
+    }
+
     /// Whether it describes the process, its allocator or its machine, and so belongs to no thread.
     pub fn is_circumstance(&self) -> bool {
         matches!(

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering;
 
 use crate::real::{self, Block};
 use crate::session::Session;
+use crate::wire::probe::Probe;
 use crate::wire::{kind, sys};
 use crate::{early, probes};
 
@@ -178,7 +179,7 @@ pub(crate) struct Resizing {
     old: Block,
     /// How many bytes of the new block the program may count on.
     kept: u64,
-    probe: Option<probes::Ended>,
+    probe: Option<Probe>,
 }
 
 impl Resizing {
@@ -201,7 +202,7 @@ impl Resizing {
     #[inline(always)]
     pub(crate) unsafe fn end(self, session: Session, block: Block, size: usize, align: usize) {
         if let Some(probe) = self.probe.filter(|_| block.is_null() && size != 0) {
-            probe.resume();
+            probes::resume(probe);
         }
         let fields = [
             self.pool,

@@ -55,6 +55,11 @@ fn printable(path: &Path) -> Text {
 }
 
 impl Error {
+    pub(crate) fn run(program: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Error {
+        let program = program.into();
+        move |source| Error::Run { program, source }
+    }
+
     pub(crate) fn system(action: &'static str) -> impl FnOnce(io::Error) -> Error {
         move |source| Error::System { action, source }
     }

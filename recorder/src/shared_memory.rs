@@ -8,7 +8,6 @@
 use std::fs::{File, Permissions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
-use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::ptr::{NonNull, null_mut};
@@ -19,7 +18,7 @@ use rustix::process::{DumpableBehavior, Resource, dumpable_behavior, getrlimit};
 
 use crate::Error;
 use crate::wire::hooks::Answers;
-use crate::wire::segment::{Segment, WITH_STACKS};
+use crate::wire::segment::Segment;
 use crate::wire::sys;
 
 /// The address space that a recording takes in each of a command's processes.
@@ -150,21 +149,23 @@ impl SharedMemory {
         unsafe { self.segment.as_ref() }
     }
 
-    /// Makes the calling thread the collector.
+    /// Makes the calling thread the collector, and says whether allocations get their stacks.
     ///
     /// # Safety
     /// To be called once, before any thread writes to a ring. The memory must last until the
     /// calling thread ends or lets go of the collector's line.
-    pub(crate) unsafe fn own(&self) -> io::Result<Ownership<'_>> {
+    pub(crate) unsafe fn become_collector(&self, stacks: bool) -> Result<(), Error> {
+        let header = &self.segment().header;
+        header.wants_stacks.store(stacks.into(), Ordering::Relaxed);
         // SAFETY: nobody uses the line yet, and the caller keeps it mapped.
-        if unsafe { self.segment().header.collector.hold() } {
-            Ok(Ownership(self.segment(), PhantomData))
-        } else {
-            Err(io::Error::new(
-                io::ErrorKind::Unsupported,
-                "this system has no robust futexes",
-            ))
+        if unsafe { header.collector.hold() } {
+            return Ok(());
         }
+        let why = "this system has no robust futexes";
+        Err(Error::system("share memory")(io::Error::new(
+            io::ErrorKind::Unsupported,
+            why,
+        )))
     }
 }
 
@@ -172,30 +173,6 @@ impl Drop for SharedMemory {
     fn drop(&mut self) {
         // SAFETY: every borrow of the segment has ended.
         unsafe { sys::munmap(self.segment.as_ptr().cast(), size_of::<Segment>()) };
-    }
-}
-
-/// Held by the collector. While it lives, a thread with a full ring waits for the collector to read
-/// it.
-pub(crate) struct Ownership<'a>(&'a Segment, PhantomData<*const ()>);
-
-impl<'a> Ownership<'a> {
-    pub(crate) fn segment(&self) -> &'a Segment {
-        self.0
-    }
-}
-
-impl Drop for Ownership<'_> {
-    fn drop(&mut self) {
-        self.0.close();
-    }
-}
-
-impl Segment {
-    /// Says whether allocations get their stacks. It must come before any process joins.
-    pub(crate) fn set_stacks(&self, stacks: bool) {
-        let flags = if stacks { WITH_STACKS } else { 0 };
-        self.header.flags.fetch_or(flags, Ordering::Relaxed);
     }
 }
 

@@ -310,8 +310,13 @@ fn a_command_runs_to_its_end_when_its_collector_panics() {
         std::env::set_current_dir(folder).unwrap();
         let script = "i=0; while [ $i -lt 50000 ]; do i=$((i+1)); done; echo $i >done";
         let mut watcher = |_: Option<&Record>| panic!("planted");
-        let recorder = CommandRecorder::new("log").watch(&mut watcher);
-        return drop(recorder.run("timeout", ["20", "sh", "-c", script]));
+        let recorder = CommandRecorder {
+            path: "log".into(),
+            watcher: Some(&mut watcher),
+            ..CommandRecorder::default()
+        };
+        let arguments = ["20", "sh", "-c", script].map(Into::into);
+        return drop(recorder.run("timeout".as_ref(), &arguments));
     }
     let folder = tempfile::tempdir().unwrap();
     let mut itself = Command::new(std::env::current_exe().unwrap());

@@ -57,17 +57,11 @@ impl Output {
     }
 
     pub(super) fn note(&mut self, text: impl Into<Text>) {
-        self.tell_all(Event::Note {
-            approximate: false,
-            text: text.into(),
-        });
+        self.tell_all(Event::note(text));
     }
 
     pub(super) fn note_approximation(&mut self, text: impl Into<Text>) {
-        self.tell_all(Event::Note {
-            approximate: true,
-            text: text.into(),
-        });
+        self.tell_all(Event::approximation(text));
     }
 
     pub(super) fn incomplete(&mut self, reason: impl Into<Text>) {

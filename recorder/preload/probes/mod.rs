@@ -41,10 +41,6 @@ static PROBES: AtomicU32 = AtomicU32::new(0);
 static BEFORE_FORK: AtomicU32 = AtomicU32::new(0);
 static SWEEPS: AtomicU32 = AtomicU32::new(0);
 
-/// A probe whose block is about to be released, with its number.
-#[derive(Clone, Copy)]
-pub(crate) struct Ended(u32, Probe);
-
 /// To be called with every new block, or null, once its call has been written.
 ///
 /// # Safety
@@ -87,8 +83,8 @@ unsafe fn begin(session: Session, address: u64, size: u64, kept: u64) {
     let newest = group.newest.load(Relaxed);
     if newest != 0 {
         group.newest.store(0, Relaxed);
-        if let Some((number, probe)) = table::find(newest).and_then(|(_, entry)| entry.get()) {
-            look_at_live(session, number, probe);
+        if let Some(probe) = table::find(newest).and_then(|(_, entry)| entry.get()) {
+            look_at_live(session, probe);
         }
     }
     let random = (local.random.get() ^ address)
@@ -99,12 +95,7 @@ unsafe fn begin(session: Session, address: u64, size: u64, kept: u64) {
     let key = group.key.load(Relaxed);
     let may_mark = BEGAN_WITHOUT_FILLING.load(Relaxed) && !TOLD_TO_FILL.load(Relaxed);
     let kept = if may_mark { kept } else { size };
-    let mut probe = Probe {
-        address,
-        size,
-        kept,
-        fresh_from: 0,
-    };
+    let mut probe = Probe::from_words(0, [address, size, kept, 0]);
     // Under a filter it stays unmarked, and only the sampler looks at it.
     let mark = || {
         // SAFETY: the caller says so.
@@ -118,40 +109,36 @@ unsafe fn begin(session: Session, address: u64, size: u64, kept: u64) {
         session.write(kind::LARGE, [address, key, 0]);
         return;
     };
-    let number = PROBES.fetch_add(1, Relaxed).wrapping_add(1).max(1);
-    session.write(
-        kind::LARGE,
-        [address, key, number.into(), kept, probe.fresh_from],
-    );
-    entry.set(number, probe, SWEEPS.load(Relaxed));
+    probe.number = PROBES.fetch_add(1, Relaxed).wrapping_add(1).max(1);
+    let fields = [address, key, probe.number.into(), kept, probe.fresh_from];
+    session.write(kind::LARGE, fields);
+    entry.set(probe, SWEEPS.load(Relaxed));
     group.newest.store(address, Relaxed);
 }
 
 /// To be called before a free or a realloc is written.
 #[inline(always)]
-pub(crate) fn before_release(session: Session, block: Block) -> Option<Ended> {
+pub(crate) fn before_release(session: Session, block: Block) -> Option<Probe> {
     table::may_hold(block as u64).then(|| end(session, block as u64))?
 }
 
 #[cold]
 #[inline(never)]
-fn end(session: Session, address: u64) -> Option<Ended> {
-    let (number, probe) = table::remove(address)?;
+fn end(session: Session, address: u64) -> Option<Probe> {
+    let probe = table::remove(address)?;
     // SAFETY: the block is still live, and only this thread may release it.
-    look(session, number, probe, |address, words| unsafe {
+    look(session, probe, |address, words| unsafe {
         pages::load(address, words)
     });
     // This release may end a peak, in which other blocks have been filled.
     sweep(session);
-    Some(Ended(number, probe))
+    Some(probe)
 }
 
-impl Ended {
-    /// The realloc has failed, so the block is still live.
-    pub(crate) fn resume(self) {
-        if let Some(entry) = table::reserve(self.1.address) {
-            entry.set(self.0, self.1, SWEEPS.load(Relaxed));
-        }
+/// The realloc of a probed block has failed, so that is still live.
+pub(crate) fn resume(probe: Probe) {
+    if let Some(entry) = table::reserve(probe.address) {
+        entry.set(probe, SWEEPS.load(Relaxed));
     }
 }
 
@@ -163,12 +150,12 @@ fn sweep(session: Session) {
     for entry in table::all() {
         let age = sweeps.wrapping_sub(entry.born.load(Relaxed));
         if age >= entry.due.load(Relaxed)
-            && let Some((number, probe)) = entry.get()
+            && let Some(probe) = entry.get()
             // No later block has caused a look at the latest probe, so it is never left out.
-            && (micros < SWEEP_MICROS || number == PROBES.load(Relaxed))
+            && (micros < SWEEP_MICROS || probe.number == PROBES.load(Relaxed))
         {
             entry.due.store(age.saturating_mul(2), Relaxed);
-            micros += look_at_live(session, number, probe);
+            micros += look_at_live(session, probe);
         }
     }
 }
@@ -191,18 +178,18 @@ pub(crate) fn before_end(session: Session) {
     if PROBES.load(Relaxed) == before_fork {
         return;
     }
-    for (number, probe) in table::all().filter_map(table::Entry::get) {
-        if number > before_fork {
-            look(session, number, probe, read_through_kernel);
+    for probe in table::all().filter_map(table::Entry::get) {
+        if probe.number > before_fork {
+            look(session, probe, read_through_kernel);
         }
     }
 }
 
 /// Looks at a block that another thread may release meanwhile, so that only the kernel can read it
 /// safely. That would copy a page that a fork has shared, so older probes are left to the sampler.
-fn look_at_live(session: Session, number: u32, probe: Probe) -> u64 {
-    match number > BEFORE_FORK.load(Relaxed) && probe.size <= MAX_SWEPT_BYTES {
-        true => look(session, number, probe, read_through_kernel),
+fn look_at_live(session: Session, probe: Probe) -> u64 {
+    match probe.number > BEFORE_FORK.load(Relaxed) && probe.size <= MAX_SWEPT_BYTES {
+        true => look(session, probe, read_through_kernel),
         false => 0,
     }
 }
@@ -216,13 +203,12 @@ fn read_through_kernel(address: u64, words: &mut [u64]) -> Result<(), Unreadable
 #[inline(never)]
 fn look(
     session: Session,
-    number: u32,
     probe: Probe,
     read: fn(u64, &mut [u64]) -> Result<(), Unreadable>,
 ) -> u64 {
     let (mut parts, mut count) = ([[0; 3]; 16], 0);
     let write = |parts: &[[u64; 3]]| {
-        let (fields, words) = ([probe.address, number.into()], parts.as_flattened());
+        let (fields, words) = ([probe.address, probe.number.into()], parts.as_flattened());
         let thread = &session.local.thread;
         (session.producer).write_with_tail(
             thread,

@@ -49,7 +49,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Entry> {
 /// The entry of the probe at an address, and its place in its bucket.
 pub(super) fn find(address: u64) -> Option<(usize, &'static Entry)> {
     in_bucket(bucket(address))
-        .find(|(_, entry)| entry.get().is_some_and(|(_, it)| it.address == address))
+        .find(|(_, entry)| entry.get().is_some_and(|it| it.address == address))
 }
 
 /// Takes an entry for the block at `address`, unless its bucket is full.
@@ -59,8 +59,8 @@ pub(super) fn reserve(address: u64) -> Option<&'static Entry> {
     Some(&ENTRIES[before.ok()?.trailing_ones() as usize % WAYS][bucket(address)])
 }
 
-/// Takes out the probe at `address`, and returns it with its number.
-pub(super) fn remove(address: u64) -> Option<(u32, Probe)> {
+/// Takes out the probe at `address`.
+pub(super) fn remove(address: u64) -> Option<Probe> {
     let (way, entry) = find(address)?;
     let probe = entry.get();
     entry.number.store(0, Relaxed);
@@ -69,7 +69,7 @@ pub(super) fn remove(address: u64) -> Option<(u32, Probe)> {
 }
 
 impl Entry {
-    pub(super) fn set(&self, number: u32, probe: Probe, born: u32) {
+    pub(super) fn set(&self, probe: Probe, born: u32) {
         fence(Release);
         let values = [probe.address, probe.size, probe.kept, probe.fresh_from];
         for (field, value) in self.fields.iter().zip(values) {
@@ -77,23 +77,15 @@ impl Entry {
         }
         self.born.store(born, Relaxed);
         self.due.store(1, Relaxed);
-        self.number.store(number, Release);
+        self.number.store(probe.number, Release);
     }
 
-    /// The probe and its number. Another thread may release the block at any moment.
-    pub(super) fn get(&self) -> Option<(u32, Probe)> {
+    /// Another thread may release the block at any moment.
+    pub(super) fn get(&self) -> Option<Probe> {
         let number = self.number.load(Acquire);
-        let [address, size, kept, fresh_from] = self.fields.each_ref().map(|it| it.load(Relaxed));
+        let words = self.fields.each_ref().map(|it| it.load(Relaxed));
         fence(Acquire);
         let is_whole = number != 0 && self.number.load(Relaxed) == number;
-        is_whole.then_some((
-            number,
-            Probe {
-                address,
-                size,
-                kept,
-                fresh_from,
-            },
-        ))
+        is_whole.then(|| Probe::from_words(number, words))
     }
 }

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use hashbrown::{HashMap, HashSet};
 use heapreplay_format::Text;
 
-use super::memory::Missed;
 use super::output::Output;
 use super::proc::{Pid, exists};
 use crate::linked::LoadedCopy;
@@ -17,26 +16,67 @@ const JOIN_DELAY: Duration = Duration::from_secs(1);
 /// The most programs that one warning names.
 const NAMED: usize = 3;
 
+/// Why a program or a file is named in a warning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Gap {
+    /// It ran and never joined.
+    Unseen,
+    /// The same, under a seccomp filter.
+    Filtered,
+    /// These two are signs that some calls of a recorded program were missed.
+    UnknownFrees,
+    UnexplainedMemory,
+    /// It loses over a tenth of its address space to the rings.
+    Cramped,
+    /// A loaded file could not be searched for allocators.
+    Unread,
+    /// Its own malloc hides ours.
+    OwnMalloc,
+}
+
+impl Gap {
+    fn warning(self, names: &str) -> String {
+        let missed = |sign| {
+            format!(
+                "some calls were missed, since the program {sign}: {names}; it may call __libc_malloc, or have its allocator's functions inlined, and neither can be seen; `replay tune -- COMMAND` needs no calls"
+            )
+        };
+        let rings = MAPPED_BYTES.div_ceil(1 << 20);
+        match self {
+            Gap::Unseen => format!(
+                "ran but could not be recorded, being static, setuid, 32-bit, short of address space or cut off from the preload library: {names}"
+            ),
+            Gap::Filtered => format!(
+                "ran but could not be recorded, under a seccomp filter: {names}; to be recorded, a program must be allowed to map shared memory as it starts, so allow that or turn the filter off"
+            ),
+            Gap::UnknownFrees => missed("frees blocks that the log never saw made"),
+            Gap::UnexplainedMemory => {
+                missed("has far more in its heap than the logged blocks explain")
+            }
+            Gap::Cramped => format!(
+                "recording took {rings} MiB of the address space that ulimit -v allows: {names}; if it ran out of memory, raise the limit by that much"
+            ),
+            Gap::Unread => {
+                format!("could not be read, so any allocator in it was not recorded: {names}")
+            }
+            Gap::OwnMalloc => format!(
+                "an allocator that we do not know is linked in, whose calls cannot be seen: {names}; link it as a shared library to record them"
+            ),
+        }
+    }
+}
+
 /// A program that is expected to join.
 pub(super) struct Launch {
-    path: Text,
+    pub(super) path: Text,
     /// The number in the log of the process that launched it.
-    by: u32,
-    /// Whether it inherits a seccomp filter that the program added.
-    is_filtered: bool,
-    at: Instant,
+    pub(super) by: u32,
+    /// What to say if it does not.
+    pub(super) gap: Gap,
+    pub(super) at: Instant,
 }
 
 impl Launch {
-    pub(super) fn new(path: Text, by: u32, is_filtered: bool) -> Launch {
-        Launch {
-            path,
-            by,
-            is_filtered,
-            at: Instant::now(),
-        }
-    }
-
     pub(super) fn may_yet_join(&self, pid: Pid) -> bool {
         self.at.elapsed() < JOIN_DELAY && exists(pid)
     }
@@ -47,24 +87,21 @@ pub(super) struct BlindSpots {
     expected: HashMap<Pid, Launch>,
     /// Processes that joined before the record of their launch was read.
     unexpected: HashSet<Pid>,
-    /// Programs that ran and never joined.
-    unseen: BTreeSet<Text>,
-    /// Programs that ran under a seccomp filter and never joined.
-    filtered: BTreeSet<Text>,
-    /// Programs that were recorded, and showed a sign that some of their calls were not.
-    missed: BTreeMap<Missed, BTreeSet<Text>>,
-    /// Programs whose own malloc hides ours.
-    bypassing: BTreeSet<Text>,
+    gaps: BTreeMap<Gap, BTreeSet<Text>>,
     /// The allocators that were not recorded, by their numbers: what to say, and how much memory lay
     /// outside the recorded heaps.
     unseen_heaps: BTreeMap<usize, (String, u64)>,
-    /// Loaded files that could not be searched for allocators.
-    unread: BTreeSet<Text>,
-    /// Programs that lose over a tenth of their address space to the rings.
-    cramped: BTreeSet<Text>,
 }
 
 impl BlindSpots {
+    /// Keeps one more name than a warning shows, so that it can say that there were more.
+    pub(super) fn add(&mut self, gap: Gap, name: &[u8]) {
+        let names = self.gaps.entry(gap).or_default();
+        if names.len() <= NAMED {
+            names.insert(name.into());
+        }
+    }
+
     /// A new process is to run a program. With a pid of 0, it is known that it will not join.
     pub(super) fn expect(&mut self, pid: Pid, launch: Launch) {
         if pid == 0 {
@@ -90,29 +127,14 @@ impl BlindSpots {
 
     pub(super) fn never_joined(&mut self, launch: Option<Launch>) {
         if let Some(launch) = launch {
-            let programs = if launch.is_filtered {
-                &mut self.filtered
-            } else {
-                &mut self.unseen
-            };
-            add_program(programs, launch.path.as_bytes());
+            self.add(launch.gap, launch.path.as_bytes());
         }
     }
 
-    pub(super) fn missed_calls(&mut self, command: &Text, sign: Missed) {
-        let mut words = command.as_bytes().split(|&byte| byte == b' ');
-        add_program(
-            self.missed.entry(sign).or_default(),
-            words.next().unwrap_or_default(),
-        );
-    }
-
-    pub(super) fn unread(&mut self, file: &Text) {
-        add_program(&mut self.unread, file.as_bytes());
-    }
-
-    pub(super) fn knows_own_malloc(&mut self, command: &Text) {
-        (self.bypassing).retain(|program| !command.as_bytes().starts_with(program.as_bytes()));
+    /// The malloc in this command's program is one that we know.
+    pub(super) fn knows_own_malloc(&mut self, command: &[u8]) {
+        let programs = self.gaps.entry(Gap::OwnMalloc).or_default();
+        programs.retain(|program| !command.starts_with(program.as_bytes()));
     }
 
     pub(super) fn missed_heap(&mut self, copy: &LoadedCopy, reason: &str, bytes: u64) {
@@ -123,21 +145,12 @@ impl BlindSpots {
     }
 
     /// Notes what a program says of itself as it joins.
-    pub(super) fn started(&mut self, arguments: &[u8], own_malloc: bool, address_space: u64) {
-        let is_cramped = address_space / 10 < MAPPED_BYTES as u64;
-        for (applies, programs) in [
-            (own_malloc, &mut self.bypassing),
-            (is_cramped, &mut self.cramped),
-        ] {
-            if applies {
-                add_program(
-                    programs,
-                    arguments
-                        .split(|&byte| byte == 0)
-                        .next()
-                        .unwrap_or_default(),
-                );
-            }
+    pub(super) fn started(&mut self, program: &[u8], own_malloc: bool, address_space: u64) {
+        if own_malloc {
+            self.add(Gap::OwnMalloc, program);
+        }
+        if address_space / 10 < MAPPED_BYTES as u64 {
+            self.add(Gap::Cramped, program);
         }
     }
 
@@ -160,36 +173,17 @@ impl BlindSpots {
         for launch in std::mem::take(&mut self.expected).into_values() {
             self.never_joined(Some(launch));
         }
-        report_running(
-            running,
-            "; --wait records until every process has ended",
-            output,
-        );
-        if let Some(programs) = list(&self.unseen) {
-            output.warn(format!("ran but could not be recorded, being static, setuid, 32-bit, short of address space or cut off from the preload library: {programs}"));
-        }
-        if let Some(programs) = list(&self.filtered) {
-            output.warn(format!("ran but could not be recorded, under a seccomp filter: {programs}; to be recorded, a program must be allowed to map shared memory as it starts, so allow that or turn the filter off"));
-        }
-        for (sign, programs) in &self.missed {
-            let sign = match sign {
-                Missed::UnknownFrees => "frees blocks that the log never saw made",
-                Missed::UnexplainedMemory => {
-                    "has far more in its heap than the logged blocks explain"
-                }
-            };
-            if let Some(programs) = list(&(programs - &self.bypassing)) {
-                output.warn(format!("some calls were missed, since the program {sign}: {programs}; it may call __libc_malloc, or have its allocator's functions inlined, and neither can be seen; `replay tune -- COMMAND` needs no calls"));
+        let advice = "; --wait records until every process has ended";
+        report_running(running, advice, output);
+        let own_mallocs = self.gaps.remove(&Gap::OwnMalloc).unwrap_or_default();
+        for (&gap, names) in &mut self.gaps {
+            // A malloc that we cannot see explains these.
+            if matches!(gap, Gap::UnknownFrees | Gap::UnexplainedMemory) {
+                names.retain(|program| !own_mallocs.contains(program));
             }
-        }
-        if let Some(programs) = list(&self.cramped) {
-            let rings = MAPPED_BYTES.div_ceil(1 << 20);
-            output.warn(format!("recording took {rings} MiB of the address space that ulimit -v allows: {programs}; if it ran out of memory, raise the limit by that much"));
-        }
-        if let Some(files) = list(&self.unread) {
-            output.warn(format!(
-                "could not be read, so any allocator in it was not recorded: {files}"
-            ));
+            if let Some(names) = list(names) {
+                output.warn(gap.warning(&names));
+            }
         }
         let mut heaps = Vec::from_iter(self.unseen_heaps.values());
         heaps.sort_by_key(|(_, bytes)| std::cmp::Reverse(bytes));
@@ -198,8 +192,8 @@ impl BlindSpots {
             output.warn(format!("{text}; its heap is among the {size} MiB that the process had outside the recorded heaps, and `replay tune -- COMMAND` can tune it by live runs"));
         }
         let requested = output.requested_bytes;
-        if let Some(programs) = list(&self.bypassing) {
-            output.warn(format!("an allocator that we do not know is linked in, whose calls cannot be seen: {programs}; link it as a shared library to record them"));
+        if let Some(programs) = list(&own_mallocs) {
+            output.warn(Gap::OwnMalloc.warning(&programs));
         } else if self.unseen_heaps.is_empty()
             && peak_rss.saturating_sub(UNREMARKABLE_BYTES) / 4 > requested
         {
@@ -217,13 +211,6 @@ pub(super) fn report_running(running: &BTreeSet<Pid>, advice: &str, output: &mut
         output.warn(format!(
             "still running, and no longer recorded: pid {pids}{advice}"
         ));
-    }
-}
-
-/// Keeps one more name than a warning shows, so that it can say that there were more.
-fn add_program(programs: &mut BTreeSet<Text>, name: &[u8]) {
-    if programs.len() <= NAMED {
-        programs.insert(name.into());
     }
 }
 

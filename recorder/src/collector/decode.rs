@@ -8,6 +8,11 @@ use crate::wire::kind;
 use crate::wire::probe::Found;
 
 impl Raw<'_> {
+    /// Its first fields.
+    pub(crate) fn fields<const N: usize>(&self) -> [u64; N] {
+        std::array::from_fn(|index| self.field(index as u64))
+    }
+
     #[inline]
     pub(crate) fn address(&self, index: u64) -> Address {
         Address(self.field(index))

@@ -19,7 +19,7 @@ mod proc;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod rig;
 mod ring_reader;
-mod sampler;
+pub(crate) mod sampler;
 #[cfg(test)]
 mod tests;
 
@@ -33,9 +33,7 @@ use order::{Family, Image, PATIENCE, Progress, ThreadRing};
 pub use output::Annotator;
 pub(crate) use output::{Output, Watcher};
 pub use proc::Host;
-pub(crate) use sampler::{Sampler, Subject};
 
-use crate::shared_memory::Ownership;
 use crate::wire::segment::{
     ImageId, LOST_CALL, LOST_COLLECTOR, LOST_THREAD, MAX_WAIT, RINGS, Segment,
 };
@@ -48,32 +46,37 @@ const DOZE: Duration = Duration::from_millis(100);
 const IDLE_ROUNDS_BEFORE_DOZING: u32 = 8;
 const OVERWRITTEN: &str = "the program wrote over the recorder's memory";
 
+/// While it lives, a thread with a full ring waits for it to read that.
 pub(crate) struct Collector<'a> {
-    segment: &'a Segment,
+    pub(crate) segment: &'a Segment,
     images: BTreeMap<ImageId, Image<'a>>,
     idle_rounds: u32,
     /// None if the recording does not measure memory.
     measuring: Option<Measuring>,
     pub(crate) family: Family,
     pub(crate) output: Output<'a>,
-    _ownership: Ownership<'a>,
+}
+
+impl Drop for Collector<'_> {
+    fn drop(&mut self) {
+        self.segment.close();
+    }
 }
 
 impl<'a> Collector<'a> {
     /// With `measuring`, it also logs the memory of the processes.
     pub(crate) fn new(
-        ownership: Ownership<'a>,
+        segment: &'a Segment,
         output: Output<'a>,
         measuring: Option<Measuring>,
     ) -> Collector<'a> {
         Collector {
-            segment: ownership.segment(),
+            segment,
             images: BTreeMap::new(),
             idle_rounds: 0,
             measuring,
             family: Family::default(),
             output,
-            _ownership: ownership,
         }
     }
 
@@ -142,14 +145,7 @@ impl<'a> Collector<'a> {
     /// As [`finish`](Self::finish), where the user has asked that the program run on.
     pub(crate) fn finish_early(&mut self, text: String) {
         self.catch_up();
-        self.output.write(
-            0,
-            0,
-            Event::Note {
-                approximate: false,
-                text: text.into(),
-            },
-        );
+        self.output.write(0, 0, Event::note(text));
         self.family.may_run_on = true;
         self.finish();
     }
@@ -171,12 +167,8 @@ impl<'a> Collector<'a> {
             return self.give_up(OVERWRITTEN);
         }
         // No record follows one that a thread has dropped, so all that is in the rings is sound.
-        while self.output.error().is_none()
-            && matches!(
-                self.drain(now),
-                Progress { read: true, .. } | Progress { busy: true, .. }
-            )
-        {}
+        let has_more = |progress: Progress| progress.read || progress.busy;
+        while self.output.error().is_none() && has_more(self.drain(now)) {}
         let seconds = MAX_WAIT.as_secs();
         self.give_up(&format!(
             "the program gave up the recording and ran on, as the recorder was stopped or took none of its calls for {seconds} s"
@@ -208,17 +200,11 @@ impl<'a> Collector<'a> {
         }
         self.family.sweep(now, &mut self.output);
         self.output.pass_on();
-        self.images.retain(|&id, image| {
-            let ended = !self.family.knows(id);
-            // When a thread other than the first execs, the kernel leaves its lifeline uncut. So
-            // the rings of an ended image are taken back here, whatever their lifelines say.
-            image
-                .rings
-                .iter()
-                .filter(|_| ended)
-                .for_each(ThreadRing::recycle);
-            !ended
-        });
+        // When a thread other than the first execs, the kernel leaves its lifeline uncut. So the
+        // rings of an ended image are taken back here, whatever their lifelines say.
+        for (_, ended) in self.images.extract_if(.., |&id, _| !self.family.knows(id)) {
+            ended.rings.iter().for_each(ThreadRing::recycle);
+        }
         total
     }
 
@@ -264,10 +250,5 @@ impl<'a> Collector<'a> {
         self.segment.close();
         self.output.mark_incomplete(reason);
         Progress::default()
-    }
-
-    /// Whether recording has stopped early.
-    pub(crate) fn has_stopped(&self) -> bool {
-        self.segment.is_closed()
     }
 }

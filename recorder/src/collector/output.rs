@@ -199,41 +199,22 @@ impl<'a> Output<'a> {
     /// Tells the user now, and whoever reads the log later.
     pub(crate) fn warn(&mut self, text: String) {
         tracing::warn!("{text}");
-        self.write(
-            0,
-            0,
-            Event::Note {
-                approximate: false,
-                text: text.into(),
-            },
-        );
+        self.write(0, 0, Event::note(text));
     }
 
     /// As [`warn`](Self::warn), when calls are missing from the log.
     pub(super) fn mark_incomplete(&mut self, reason: &str) {
         tracing::warn!("{reason}; the log is marked incomplete");
-        self.write(
-            0,
-            0,
-            Event::Incomplete {
-                reason: reason.into(),
-            },
-        );
         self.error.get_or_insert_with(|| io::Error::other(reason));
+        let reason = reason.into();
+        self.write(0, 0, Event::Incomplete { reason });
     }
 
     pub(crate) fn flush(&mut self) {
         self.pass_on();
         (self.flushed, self.unflushed) = (Instant::now(), false);
-        match self
-            .log
-            .as_mut()
-            .map(|log| log.flush().map(|()| log.bytes_written()))
-        {
-            Some(Ok(bytes)) => self.log_bytes = bytes,
-            Some(Err(error)) => self.fail(error),
-            None => {}
-        }
+        let flushed = (self.log.as_mut()).map(|log| log.flush().map(|()| log.bytes_written()));
+        self.note_size(flushed);
         self.unflushed_others.clear();
     }
 
@@ -242,7 +223,12 @@ impl<'a> Output<'a> {
         for event in self.annotator.take().map_or(Vec::new(), |it| it.finish()) {
             self.write(0, 0, event);
         }
-        match self.log.take().map(LogFile::finish) {
+        let finished = self.log.take().map(LogFile::finish);
+        self.note_size(finished);
+    }
+
+    fn note_size(&mut self, written: Option<io::Result<u64>>) {
+        match written {
             Some(Ok(bytes)) => self.log_bytes = bytes,
             Some(Err(error)) => self.fail(error),
             None => {}

@@ -48,14 +48,10 @@ impl Host {
     }
 
     pub(super) fn machine(&self, status: &Status) -> Event {
+        let huge_pages = status.refuses_huge_pages.then_some("never");
         Event::Machine {
             cores: status.cores,
-            huge_pages: if status.refuses_huge_pages {
-                "never"
-            } else {
-                self.huge_pages
-            }
-            .into(),
+            huge_pages: huge_pages.unwrap_or(self.huge_pages).into(),
         }
     }
 
@@ -137,10 +133,10 @@ pub(super) fn with_inner_pid(inner: Pid) -> impl Iterator<Item = Pid> {
     entries.filter_map(move |entry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
         let status = read_text(pid, "status").ok()?;
-        let pids = status
-            .lines()
-            .find_map(|line| line.strip_prefix("NSpid:"))?;
-        (pids.split_whitespace().skip(1).last()?.parse() == Ok(inner)).then_some(pid)
+        let pids = process::Status::from_buf_read(status.as_bytes())
+            .ok()?
+            .nspid?;
+        (*pids.get(1..)?.last()? as Pid == inner).then_some(pid)
     })
 }
 
@@ -198,8 +194,6 @@ pub(crate) enum Holders {
     One,
     /// Other processes have it too, or it is the kernel's zero page, having only been read.
     Several,
-    /// It has been written, and is now in swap.
-    Swap,
 }
 
 /// `/proc/TID/pagemap`, which has an entry for each page of the address space.
@@ -219,7 +213,7 @@ impl Pagemap {
         })
     }
 
-    /// The runs of anonymous pages that `range` overlaps, in order.
+    /// The runs of resident anonymous pages that `range` overlaps, in order.
     pub(super) fn runs(&mut self, range: Range<u64>) -> io::Result<Vec<(Range<u64>, Holders)>> {
         let size = page_size() as u64;
         let mut runs: Vec<(Range<u64>, Holders)> = Vec::new();
@@ -261,17 +255,15 @@ impl Pagemap {
     }
 }
 
-/// None if the entry is not that of an anonymous page.
+/// None if the entry is not that of a resident anonymous page.
 #[inline(always)]
 fn holders(entry: u64) -> Option<Holders> {
     const PRESENT: u64 = MemoryPageFlags::PRESENT.bits();
-    const SWAPPED: u64 = MemoryPageFlags::SWAP.bits();
     const FILE: u64 = MemoryPageFlags::FILE.bits();
     const EXCLUSIVE: u64 = MemoryPageFlags::MMAP_EXCLUSIVE.bits();
-    match entry & (PRESENT | SWAPPED | FILE) {
+    match entry & (PRESENT | FILE) {
         PRESENT if entry & EXCLUSIVE != 0 => Some(Holders::One),
         PRESENT => Some(Holders::Several),
-        SWAPPED => Some(Holders::Swap),
         _ => None,
     }
 }

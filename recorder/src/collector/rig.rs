@@ -1,10 +1,11 @@
 //! A collector with no program, for tests and fuzzing. The caller writes the rings.
 
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc;
 
 use heapreplay_format::{LogFile, Record};
 
-use super::{Collector, Host, Measuring, Output, Sampler, Subject};
+use super::{Collector, Host, Measuring, Output};
 use crate::shared_memory::SharedMemory;
 use crate::wire::segment::Segment;
 use crate::wire::sys;
@@ -22,19 +23,11 @@ pub(crate) fn collect(measures: bool, script: impl FnOnce(&mut Rig<'_>)) -> Vec<
     let mut watcher = |record: Option<&Record>| records.extend(record.cloned());
     let log = LogFile::create("/dev/null", None).expect("/dev/null can be written");
     // SAFETY: the memory is new, and the line is let go below.
-    let ownership = unsafe { memory.own() }.expect("there are robust futexes");
-    let (_, sampler) = Sampler::new(Subject {
-        segment: memory.segment(),
-        segment_id: memory.id,
-    });
-    let measuring = measures.then(|| Measuring {
-        host: Host::inspect(),
-        sampler,
-    });
-    let mut rig = Rig {
-        segment: memory.segment(),
-        collector: Collector::new(ownership, Output::new(log, Some(&mut watcher)), measuring),
-    };
+    unsafe { memory.become_collector(false) }.expect("there are robust futexes");
+    let (segment, host, (sampler, _)) = (memory.segment(), Host::inspect(), mpsc::channel());
+    let measuring = measures.then_some(Measuring { host, sampler });
+    let collector = Collector::new(segment, Output::new(log, Some(&mut watcher)), measuring);
+    let mut rig = Rig { segment, collector };
     script(&mut rig);
     rig.settle();
     rig.collector.finish();

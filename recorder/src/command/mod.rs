@@ -16,11 +16,11 @@ use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use heapreplay_format::{Event, LogFile, Record};
+use heapreplay_format::{Event, LogFile};
 use rustix::process::Pid;
 
 use crate::Error;
-use crate::collector::{Annotator, Collector, Host, Measuring, Output, Sampler, Subject, Watcher};
+use crate::collector::{Annotator, Collector, Host, Measuring, Output, Watcher, sampler};
 use crate::linked::Planner;
 use crate::shared_memory::CommandMemory;
 use crate::wire::segment::{SESSION_VARIABLE, Segment};
@@ -33,16 +33,25 @@ const GRACE: Duration = Duration::from_secs(1);
 ///
 /// It makes this process a stand-in for the command, which gets its descriptors and signals, so
 /// call it once, before starting other threads. Warnings go to `tracing`.
-#[must_use]
+#[derive(Default)]
 pub struct CommandRecorder<'a> {
-    path: PathBuf,
-    max_size: Option<u64>,
-    time_limit: Option<Duration>,
-    wait: bool,
-    stacks: bool,
-    watcher: Option<Watcher<'a>>,
-    annotator: Option<Box<dyn Annotator>>,
-    companion: Option<&'a mut dyn Companion>,
+    /// The log.
+    pub path: PathBuf,
+    /// Rotates the log through pieces of about this many bytes, and keeps the last two.
+    pub max_size: Option<u64>,
+    /// Ends the log after this long. The command runs on, and is still waited for.
+    pub time_limit: Option<Duration>,
+    /// Goes on until every process has ended, not for just a second after the command has.
+    pub waits_for_all: bool,
+    /// Records the call stack of each allocation.
+    pub stacks: bool,
+    /// Is shown each record as it is written, and `None` several times a second, even while the
+    /// program is idle. A slow watcher slows the program, and a very slow one ends the recording.
+    pub watcher: Option<Watcher<'a>>,
+    /// Adds events to the log.
+    pub annotator: Option<Box<dyn Annotator>>,
+    /// Starts the command in our place.
+    pub companion: Option<&'a mut dyn Companion>,
 }
 
 /// Work that goes on beside a recorded command, such as a load on a server.
@@ -72,67 +81,9 @@ pub struct Outcome {
     pub complete: bool,
 }
 
-impl<'a> CommandRecorder<'a> {
-    /// Prepares to record to the log at `path`.
-    pub fn new(path: impl Into<PathBuf>) -> CommandRecorder<'a> {
-        CommandRecorder {
-            path: path.into(),
-            max_size: None,
-            time_limit: None,
-            wait: false,
-            stacks: false,
-            watcher: None,
-            annotator: None,
-            companion: None,
-        }
-    }
-
-    /// Rotates the log through pieces of about this many bytes, and keeps the last two.
-    pub fn max_size(self, max_size: Option<u64>) -> Self {
-        CommandRecorder { max_size, ..self }
-    }
-
-    /// Ends the log after this long. The command runs on, and is still waited for.
-    pub fn time_limit(self, time_limit: Option<Duration>) -> Self {
-        CommandRecorder { time_limit, ..self }
-    }
-
-    /// Goes on until every process has ended, not for just a second after the command has.
-    pub fn wait_for_all(self, wait: bool) -> Self {
-        CommandRecorder { wait, ..self }
-    }
-
-    /// Has a companion start the command.
-    pub fn beside(self, companion: Option<&'a mut dyn Companion>) -> Self {
-        CommandRecorder { companion, ..self }
-    }
-
-    /// Records the call stack of each allocation.
-    pub fn stacks(self, stacks: bool) -> Self {
-        CommandRecorder { stacks, ..self }
-    }
-
-    /// Shows `watcher` each record as it is written, and `None` several times a second, even while
-    /// the program is idle. A slow watcher slows the program, and a very slow one ends the recording.
-    pub fn watch(self, watcher: &'a mut dyn FnMut(Option<&Record>)) -> Self {
-        CommandRecorder {
-            watcher: Some(watcher),
-            ..self
-        }
-    }
-
-    /// Has an annotator add events to the log.
-    pub fn annotate(self, annotator: Option<Box<dyn Annotator>>) -> Self {
-        CommandRecorder { annotator, ..self }
-    }
-
+impl CommandRecorder<'_> {
     /// Runs `program` to its end, with our standard streams, folder and environment.
-    pub fn run(
-        self,
-        program: impl AsRef<OsStr>,
-        arguments: impl IntoIterator<Item: AsRef<OsStr>>,
-    ) -> Result<Outcome, Error> {
-        let program = program.as_ref();
+    pub fn run(mut self, program: &Path, arguments: &[OsString]) -> Result<Outcome, Error> {
         let unrecordable = |reason| Error::Unrecordable {
             program: program.into(),
             reason,
@@ -142,68 +93,39 @@ impl<'a> CommandRecorder<'a> {
                 "the preload library needs Linux on x86-64 or aarch64 with glibc",
             ));
         }
-        let arguments = Vec::from_iter(arguments.into_iter().map(|it| it.as_ref().into()));
-        let mut command = program::command(program, &arguments)?;
+        let mut command = program::command(program.as_ref(), arguments)?;
         let inherited = descriptors::inherited();
         let signals = Signals::hold(&inherited).map_err(Error::system("start a process"))?;
         let library = library::install().map_err(Error::system("store the preload library"))?;
         let shared = CommandMemory::new(library::LIBRARY)?;
-        let memory = shared.rings;
+        let segment = shared.rings.segment();
         // SAFETY: the memory is new, and is never dropped.
-        let ownership = unsafe { memory.own() }.map_err(Error::system("share memory"))?;
-        memory.segment().set_stacks(self.stacks);
+        unsafe { shared.rings.become_collector(self.stacks) }?;
         let host = Host::inspect();
-        let may_probe = host.filters() == 0 || filters::allow_probes();
-        let filters = if may_probe { host.filters() } else { 0 };
-        memory
-            .segment()
-            .header
-            .filters
-            .store(filters, Ordering::Relaxed);
+        if host.filters() > 0 && filters::allow_probes() {
+            (segment.header.filters).store(host.filters(), Ordering::Relaxed);
+        }
         let log = crate::opened_log(&self.path, LogFile::reserve(&self.path, self.max_size))?;
         let path = log.path().to_owned();
 
         preload(&mut command, &library, &shared.address);
         signals.restore_in(&mut command);
         descriptors::restore_in(&mut command);
-        let mut companion = self.companion;
-        let child = match &mut companion {
+        let child = match &mut self.companion {
             Some(companion) => companion.start(&mut command),
             None => command.spawn(),
         };
-        let pid = child
-            .map(|child| Pid::from_child(&child))
-            .map_err(|source| Error::Run {
-                program: program.into(),
-                source,
-            })?;
+        let pid = Pid::from_child(&child.map_err(Error::run(program))?);
         descriptors::release(&inherited);
-        let watcher = self
-            .watcher
-            .map(|watcher| watcher as &mut dyn FnMut(Option<&Record>));
-        let (sampler, handle) = Sampler::new(Subject {
-            segment: memory.segment(),
-            segment_id: memory.id,
-        });
-        thread::spawn(|| sampler.run());
-        let measuring = Measuring {
-            host,
-            sampler: handle,
-        };
-        let mut collector = Collector::new(ownership, Output::new(log, watcher), Some(measuring));
-        collector.output.annotator = self.annotator;
+        let sampler = sampler::start(shared.rings);
+        let output = Output::new(log, self.watcher.take().map(|it| it as _));
+        let mut collector = Collector::new(segment, output, Some(Measuring { host, sampler }));
+        collector.output.annotator = self.annotator.take();
         collector.family.planner = Planner::start(shared.answers);
-        let status = collect(
-            &mut collector,
-            memory.segment(),
-            &signals,
-            pid,
-            self.wait,
-            self.time_limit,
-        );
+        let status = collect(&self, &mut collector, &signals, pid);
 
-        let failure = companion.and_then(|it| it.finish());
-        if collector.family.processes == 0 && !collector.has_stopped() {
+        let failure = self.companion.and_then(|it| it.finish());
+        if collector.family.processes == 0 && !segment.is_closed() {
             return Err(unrecordable(
                 "it never loaded the preload library, and may not have started at all; look for a message from the loader above. It must be dynamically linked with glibc 2.28 or later, and all its libraries must be found",
             ));
@@ -256,19 +178,18 @@ impl Drop for CloseOnPanic<'_> {
 /// Collects until the command has ended, and then for a while for any processes that outlive it. At
 /// the time limit it ends the log, and only waits.
 fn collect(
-    collector: &mut Collector<'_>,
-    segment: &Segment,
+    settings: &CommandRecorder,
+    collector: &mut Collector,
     signals: &Signals,
     pid: Pid,
-    wait: bool,
-    time_limit: Option<Duration>,
 ) -> ExitStatus {
+    let (segment, wait) = (collector.segment, settings.waits_for_all);
     collector.family.root = Some(pid.as_raw_pid() as u32);
     let began = Instant::now();
     // Returns whether the recording goes on. It does at least until the command has joined it.
     let step = |collector: &mut Collector<'_>| {
         let is_due = |limit: &Duration| began.elapsed() >= *limit && collector.family.processes > 0;
-        match time_limit.filter(is_due) {
+        match settings.time_limit.filter(is_due) {
             Some(limit) => collector.finish_early(format!(
                 "the recording ended at its time limit of {} s, and the program ran on",
                 limit.as_secs_f64()
@@ -296,7 +217,7 @@ fn collect(
         collector.catch_up();
         let ended = Instant::now();
         while collector.family.is_active()
-            && !collector.has_stopped()
+            && !segment.is_closed()
             && (wait || ended.elapsed() < GRACE)
             && !is_interrupted(Duration::ZERO)
             && step(collector)

@@ -44,17 +44,14 @@ pub(super) fn command(program: &OsStr, arguments: &[OsString]) -> Result<Command
 
 /// A program whose file cannot be read is let through.
 fn check(program: &OsStr) -> Result<(), Error> {
-    let path = locate(program).map_err(|source| Error::Run {
-        program: program.into(),
-        source,
-    })?;
+    let path = locate(program).map_err(Error::run(program))?;
     let interpreter = interpreter(&path);
     if let Some(missing) = interpreter.as_ref().filter(|it| !it.exists()) {
         let why = format!("its first line names {missing:?}, which does not exist");
-        return Err(Error::Run {
-            program: path,
-            source: io::Error::new(io::ErrorKind::NotFound, why),
-        });
+        return Err(Error::run(path)(io::Error::new(
+            io::ErrorKind::NotFound,
+            why,
+        )));
     }
     let program = interpreter.unwrap_or(path);
     match linkage_obstacle(&program).or(is_privileged(&program).then_some(PRIVILEGED)) {

@@ -5,6 +5,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::{io, mem, ptr, thread};
 
+use heapreplay_format::LogFile;
+
 use super::settings::RecorderSettings;
 use crate::Error;
 use crate::collector::{Collector, Output};
@@ -78,12 +80,11 @@ impl Session {
         prepare: fn(),
     ) -> Result<Session, Error> {
         let memory = Arc::new(SharedMemory::new()?);
-        memory.segment().set_stacks(settings.stacks);
-        let (mailbox, max_size) = (Arc::new(Mailbox::default()), settings.max_size);
+        let (mailbox, settings) = (Arc::new(Mailbox::default()), settings.clone());
         let shared = (memory.clone(), mailbox.clone(), path.to_owned());
         let collector = spawn_without_signals(move || {
             prepare();
-            collect(&shared.0, &shared.1, &shared.2, max_size);
+            collect(&shared.0, &shared.1, &shared.2, &settings);
         });
         let collector = collector.map_err(Error::system("start the collector's thread"))?;
         let opened = mailbox
@@ -203,19 +204,18 @@ impl Drop for CollectorExit<'_> {
     }
 }
 
-fn collect(memory: &SharedMemory, mailbox: &Mailbox, path: &Path, max_size: Option<u64>) {
+fn collect(memory: &SharedMemory, mailbox: &Mailbox, path: &Path, settings: &RecorderSettings) {
     let _exit = CollectorExit(mailbox, memory);
     // SAFETY: nobody writes until we say that the log is open, and the guard lets go.
-    let ownership = unsafe { memory.own() }.map_err(Error::system("share memory"));
-    let create = || crate::opened_log(path, heapreplay_format::LogFile::create(path, max_size));
-    let opened = ownership.and_then(|ownership| Ok((ownership, create()?)));
-    let (ownership, log) = match opened {
-        Ok(opened) => opened,
+    let joined = unsafe { memory.become_collector(settings.stacks) };
+    let create = |()| crate::opened_log(path, LogFile::create(path, settings.max_size));
+    let log = match joined.and_then(create) {
+        Ok(log) => log,
         Err(error) => return mailbox.lock().opened = Some(Err(error)),
     };
     mailbox.lock().opened = Some(Ok(log.path().to_owned()));
     mailbox.changed.notify_all();
-    let mut collector = Collector::new(ownership, Output::new(log, None), None);
+    let mut collector = Collector::new(memory.segment(), Output::new(log, None), None);
     loop {
         let (asked, done, finish) = {
             let control = mailbox.lock();

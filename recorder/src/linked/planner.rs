@@ -58,10 +58,6 @@ type FileKey = (u64, u64, bool);
 type Finding = Result<Vec<Arc<LoadedCopy>>, Text>;
 type Copies = Arc<Mutex<HashMap<FileKey, Finding>>>;
 
-fn key_of(question: Question) -> FileKey {
-    (question.file, question.malloc, question.is_program)
-}
-
 /// The default answers nothing.
 #[derive(Default)]
 pub(crate) struct Planner {
@@ -92,9 +88,14 @@ impl Planner {
         _ = self.questions.as_ref().map(|it| it.send(loaded));
     }
 
-    /// The copies in a file, once a question about it has been answered.
-    pub(crate) fn copies(&self, question: Question) -> Option<Finding> {
-        self.copies.lock().ok()?.get(&key_of(question)).cloned()
+    /// The copies in a file that a process has asked about.
+    pub(crate) fn copies(&self, file: FileKey) -> Finding {
+        let found = self
+            .copies
+            .lock()
+            .ok()
+            .and_then(|it| it.get(&file).cloned());
+        found.unwrap_or_else(|| Err("a file that took over 10 s".into()))
     }
 }
 
@@ -102,8 +103,9 @@ impl Planner {
 #[derive(Default)]
 struct Survey {
     inode: [u64; 4],
-    /// The numbers of its copies.
-    numbers: std::ops::Range<usize>,
+    /// The number of its first copy.
+    first: usize,
+    copies: Vec<Arc<LoadedCopy>>,
     plans: Vec<Plan>,
 }
 
@@ -116,7 +118,8 @@ struct Surveyor {
 
 impl Surveyor {
     fn answer(&mut self, loaded: &LoadedFile, answers: &Answers) {
-        let (question, key) = (loaded.question, key_of(loaded.question));
+        let question = loaded.question;
+        let key = (question.file, question.malloc, question.is_program);
         if answers.find(question).is_some() {
             return;
         }
@@ -124,32 +127,23 @@ impl Surveyor {
         let fits = |inode| question.room == 0 || inode == question.inode;
         let earlier = self.surveys.get(&key);
         if earlier.is_none_or(|it| !fits(it.inode)) {
-            let first = earlier.map_or(self.count, |it| it.numbers.start);
-            let unread = || {
-                (
-                    Survey {
-                        numbers: first..first,
-                        ..Survey::default()
-                    },
-                    Err(loaded.name()),
-                )
-            };
-            let (survey, finding) =
-                read(loaded, first, fits).map_or_else(unread, |(it, copies)| (it, Ok(copies)));
-            self.count = self.count.max(survey.numbers.end);
+            let first = earlier.map_or(self.count, |it| it.first);
+            let survey = read(loaded, first, fits);
+            let finding = (survey.as_ref().map(|it| it.copies.clone())).ok_or(loaded.name());
+            let survey = survey.unwrap_or(Survey {
+                first,
+                ..Survey::default()
+            });
+            self.count = self.count.max(first + survey.copies.len());
             self.surveys.insert(key, survey);
             _ = (self.copies.lock()).map(|mut all| _ = all.entry(key).or_insert(finding));
         }
-        let Survey {
-            inode,
-            numbers,
-            plans,
-        } = &self.surveys[&key];
-        let answer = match (question.room, lay_out(plans, question.room)) {
+        let survey = &self.surveys[&key];
+        let answer = match (question.room, lay_out(&survey.plans, question.room)) {
             // The process says that it has an unread file, as it would of one with a copy.
-            (0, _) if *inode == [0; 4] => vec![0],
-            _ if numbers.is_empty() => Vec::new(),
-            (0, Some(words)) if !plans.is_empty() => vec![8 * words[0]],
+            (0, _) if survey.inode == [0; 4] => vec![0],
+            _ if survey.copies.is_empty() => Vec::new(),
+            (0, Some(words)) if !survey.plans.is_empty() => vec![8 * words[0]],
             (0, _) => vec![0],
             (_, words) => words.unwrap_or(vec![0]),
         };
@@ -164,11 +158,7 @@ impl Surveyor {
 }
 
 /// Surveys the file, if it can be found with an inode that `fits`. Its copies are numbered from `first`.
-fn read(
-    loaded: &LoadedFile,
-    first: usize,
-    fits: impl Fn([u64; 4]) -> bool,
-) -> Option<(Survey, Vec<Arc<LoadedCopy>>)> {
+fn read(loaded: &LoadedFile, first: usize, fits: impl Fn([u64; 4]) -> bool) -> Option<Survey> {
     let question = loaded.question;
     [&loaded.seen_by_process()?, &loaded.path]
         .into_iter()
@@ -197,14 +187,11 @@ fn read(
                     refusal,
                 }));
             }
-            let numbers = first..first + copies.len();
-            Some((
-                Survey {
-                    inode,
-                    numbers,
-                    plans,
-                },
+            Some(Survey {
+                inode,
+                first,
                 copies,
-            ))
+                plans,
+            })
         })
 }

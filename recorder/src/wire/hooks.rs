@@ -44,6 +44,16 @@ pub(crate) struct Question {
 }
 
 impl Question {
+    pub(crate) fn from_words([file, malloc, is_program, room, inode @ ..]: [u64; 8]) -> Question {
+        Question {
+            file,
+            malloc,
+            is_program: is_program != 0,
+            room,
+            inode,
+        }
+    }
+
     pub(crate) fn words(self) -> [u64; 8] {
         let ([a, b, c, d], is_program) = (self.inode, self.is_program.into());
         [self.file, self.malloc, is_program, self.room, a, b, c, d]

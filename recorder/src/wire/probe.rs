@@ -32,6 +32,8 @@ fn page() -> u64 {
 /// Offsets count from `address`, which is a multiple of 8.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Probe {
+    /// It counts the probes of a process and of those that it was forked from. It is never 0 in a live one.
+    pub(crate) number: u32,
     pub(crate) address: u64,
     pub(crate) size: u64,
     /// The bytes at its start that the allocator has promised a value for, as `calloc` and `realloc`
@@ -58,6 +60,16 @@ pub(crate) struct Found {
 }
 
 impl Probe {
+    pub(crate) fn from_words(number: u32, [address, size, kept, fresh_from]: [u64; 4]) -> Probe {
+        Probe {
+            number,
+            address,
+            size,
+            kept,
+            fresh_from,
+        }
+    }
+
     /// The block's whole words.
     pub(crate) fn addresses(&self) -> Range<u64> {
         self.address..self.address.saturating_add(self.size / 8 * 8)
@@ -243,12 +255,7 @@ mod tests {
     fn pages_found(is_written: impl Fn(u64) -> bool) -> u64 {
         let mut memory = vec![7_u64; (PAGES * page() / 8) as usize];
         let address = memory.as_mut_ptr().expose_provenance() as u64;
-        let mut probe = Probe {
-            address,
-            size: PAGES * page(),
-            kept: 0,
-            fresh_from: 0,
-        };
+        let mut probe = Probe::from_words(1, [address, PAGES * page(), 0, 0]);
         let all = Run {
             addresses: probe.addresses(),
             is_written: true,

@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering, 
 use core::time::Duration;
 
 use super::ring::{MAX_RECORD_WORDS, Padded, Ring, take_ticket};
-use super::segment::{LOST_CALL, LOST_COLLECTOR, LOST_THREAD, MAX_WAIT, Segment, WITH_STACKS};
+use super::segment::{LOST_CALL, LOST_COLLECTOR, LOST_THREAD, MAX_WAIT, Segment};
 use super::walkers::Walkers;
 use super::{kind, sys};
 use crate::arch;
@@ -116,7 +116,7 @@ impl Producer {
     ) -> Option<Producer> {
         let page = sys::map_page_wiped_on_fork()?;
         unwind::prepare();
-        let with_stacks = segment.header.flags.load(Ordering::Relaxed) & WITH_STACKS != 0;
+        let with_stacks = segment.header.wants_stacks.load(Ordering::Relaxed) != 0;
         let producer = Producer {
             tickets: Padded(AtomicU64::new(1)),
             segment,

@@ -36,9 +36,6 @@ pub(crate) const SESSION_VARIABLE: &str = "HEAPREPLAY_SESSION";
 /// Where a process that has changed its user or its namespaces finds the preload library.
 pub(crate) const CARRIED_LIBRARY: &core::ffi::CStr = c"/proc/self/fd/1001";
 
-/// A bit of [`Header::flags`]: allocations are recorded with their stacks.
-pub(crate) const WITH_STACKS: u32 = 1;
-
 /// A bit of [`Header::losses`]: a thread found every ring taken.
 pub(crate) const LOST_THREAD: u32 = 1;
 /// A bit of [`Header::losses`]: signal handlers interrupted the recording of each other's calls.
@@ -53,8 +50,8 @@ pub(crate) const MAX_WAIT: Duration = Duration::from_secs(2);
 pub(crate) struct Header {
     /// Random, so that a later segment with the same id is not mistaken for this one.
     pub(crate) key: AtomicU64,
-    /// Options of the recording, set before any process attaches.
-    pub(crate) flags: AtomicU32,
+    /// Not zero if allocations are recorded with their stacks. It is set before any process attaches.
+    pub(crate) wants_stacks: AtomicU32,
     /// Not zero once nothing more will be read.
     pub(crate) closed: AtomicU32,
     pub(crate) losses: AtomicU32,

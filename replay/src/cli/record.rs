@@ -98,13 +98,16 @@ fn record(
     }
     let inputs = output::inputs_of(&args.command);
     output::check(&log, Content::Recording, &inputs)?;
-    let recorder = CommandRecorder::new(&log)
-        .max_size(args.max_size)
-        .time_limit(args.time_limit)
-        .wait_for_all(args.wait || load.is_some())
-        .beside(load.map(|it| it as _))
-        .annotate(args.stacks.then(|| Box::new(LiveNames::new()) as _))
-        .stacks(args.stacks);
+    let recorder = CommandRecorder {
+        path: log.clone(),
+        max_size: args.max_size,
+        time_limit: args.time_limit,
+        waits_for_all: args.wait || load.is_some(),
+        stacks: args.stacks,
+        watcher: None,
+        annotator: args.stacks.then(|| Box::new(LiveNames::new()) as _),
+        companion: load.map(|it| it as _),
+    };
     let run = |recorder: CommandRecorder| recorder.run(program, arguments).map_err(Error::from);
     let Some(path) = &args.profile else {
         return run(recorder);
@@ -114,7 +117,10 @@ fn record(
         return Err(Misuse::SharedFile("the log and the profile").into());
     }
     let mut live = LiveProfile::new(store);
-    let outcome = run(recorder.watch(&mut |record| live.observe(record)))?;
+    let outcome = run(CommandRecorder {
+        watcher: Some(&mut |record| live.observe(record)),
+        ..recorder
+    })?;
     // The log is whole, so the program's exit status still stands.
     if let Err(error) = live.finish() {
         tracing::warn!("the profile lacks the end of this run: {error}");

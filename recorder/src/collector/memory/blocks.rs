@@ -9,6 +9,7 @@ use std::ops::Range;
 use hashbrown::{HashMap, HashSet};
 use rangemap::RangeSet;
 
+use super::territory::Owner;
 use crate::wire::probe::LARGE_BYTES;
 
 const FILTER_BITS: u32 = 12;
@@ -22,6 +23,7 @@ const MIN_GROWTH_BYTES: u64 = 256;
 pub(super) struct Touch {
     pub(super) block: u64,
     pub(super) part: Range<u64>,
+    pub(super) owner: Owner,
 }
 
 /// A block's size, and the offsets in it that are used.
@@ -44,6 +46,7 @@ enum ProbeRole {
 #[derive(Clone)]
 struct LargeBlock {
     used: Use,
+    owner: Owner,
     group: u64,
     role: ProbeRole,
     /// Whether a look at it, or at a probe of its group, has said how it is used.
@@ -96,8 +99,8 @@ impl LargeBlocks {
         self.filter[hash(address)] != 0
     }
 
-    pub(super) fn addresses(&self) -> impl Iterator<Item = Range<u64>> {
-        (self.blocks.iter()).map(|(&address, block)| address..address + block.used.size)
+    pub(super) fn addresses(&self) -> impl Iterator<Item = (Range<u64>, Owner)> {
+        (self.blocks.iter()).map(|(&start, block)| (start..start + block.used.size, block.owner))
     }
 
     /// Adds the used parts of the blocks to a set of addresses, and takes out their other parts.
@@ -116,7 +119,13 @@ impl LargeBlocks {
     }
 
     /// Follows a call that releases `old` and makes `new`, either of which may be 0 or small.
-    pub(super) fn replace(&mut self, old: u64, new: u64, size: u64) -> Option<Released> {
+    pub(super) fn replace(
+        &mut self,
+        old: u64,
+        new: u64,
+        size: u64,
+        owner: Owner,
+    ) -> Option<Released> {
         let (released, parts) = self.remove(old).unzip();
         if size >= LARGE_BYTES
             && new != 0
@@ -126,6 +135,7 @@ impl LargeBlocks {
             parts.remove(size..u64::MAX);
             let block = LargeBlock {
                 used: Use { size, parts },
+                owner,
                 group: 0,
                 role: ProbeRole::Follower(0),
                 is_known: false,
@@ -273,6 +283,7 @@ impl LargeBlocks {
             self.touches.extend(news.map(|part| Touch {
                 block: address,
                 part,
+                owner: block.owner,
             }));
             used.extend(self.touches[first..].iter().map(|touch| touch.part.clone()));
         }
@@ -301,22 +312,22 @@ mod tests {
     #[test]
     fn each_byte_is_touched_once_through_looks_and_resizes() {
         let mut blocks = LargeBlocks::default();
-        blocks.replace(0, A, 400 * KIB);
+        blocks.replace(0, A, 400 * KIB, None);
         blocks.lead(A, 7, 1);
         blocks.take_in(A, 1, &[0..4 * KIB, 100 * KIB..300 * KIB]);
         assert_eq!(touches(&mut blocks), [(A, 0..4), (A, 100..300)]);
 
-        blocks.replace(A, B, 200 * KIB);
+        blocks.replace(A, B, 200 * KIB, None);
         blocks.lead(B, 8, 2);
         blocks.take_in(B, 2, &[0..4 * KIB]);
-        blocks.replace(B, B, 500 * KIB);
+        blocks.replace(B, B, 500 * KIB, None);
         blocks.take_in(B, 2, &[0..9 * KIB]);
         assert_eq!(
             touches(&mut blocks),
             [],
             "the last look is of a block that has gone"
         );
-        blocks.replace(B, 0, 0);
+        blocks.replace(B, 0, 0, None);
         assert_eq!(touches(&mut blocks), [(B, 4..100), (B, 200..500)]);
         assert!(!blocks.may_hold(A) && !blocks.may_hold(B));
     }
@@ -324,17 +335,17 @@ mod tests {
     #[test]
     fn a_block_is_used_as_the_latest_probe_of_its_group_is_and_when() {
         let mut blocks = LargeBlocks::default();
-        blocks.replace(0, A, 100 * KIB);
+        blocks.replace(0, A, 100 * KIB, None);
         blocks.lead(A, 7, 1);
         blocks.take_in(A, 1, &[0..10 * KIB]);
-        blocks.replace(0, B, 110 * KIB);
+        blocks.replace(0, B, 110 * KIB, None);
         blocks.follow(B, 7);
         assert_eq!(touches(&mut blocks), [(A, 0..10), (B, 0..11)]);
 
         blocks.take_in(A, 1, &[0..100 * KIB]);
         assert_eq!(touches(&mut blocks), [(A, 10..100), (B, 11..110)]);
 
-        blocks.replace(A, C, 105 * KIB);
+        blocks.replace(A, C, 105 * KIB, None);
         blocks.follow(C, 7);
         assert_eq!(touches(&mut blocks), [(C, 100..105)]);
     }

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 use heapreplay_format::{Event, Text};
 
+use super::residency::Residency;
+use crate::collector::blind_spots::BlindSpots;
 use crate::collector::output::Output;
 use crate::collector::proc::Pid;
 use crate::collector::ring_reader::Raw;
@@ -192,15 +194,14 @@ impl Heaps {
         self.further.iter().position(|it| it.copy.number == number)
     }
 
-    /// Divides a sample of all the heaps among them, and logs the further ones' parts. Returns the
-    /// rest. `counted` and `growth` are as in a [`FurtherHeap`], for all the heaps together.
+    /// Divides a sample of all the heaps among them, and logs the further ones' parts. Returns the rest.
     pub(super) fn divide(
         &mut self,
         mut sample: Event,
-        (counted, growth): (u64, u64),
-        shared_fraction: f64,
-        output: &mut Output<'_>,
+        all: &Residency,
+        output: &mut Output,
     ) -> Event {
+        let ((counted, growth), shared_fraction) = (all.since_census(), all.shared_fraction);
         let Event::Resident {
             heap,
             heap_share,
@@ -240,30 +241,22 @@ impl Heaps {
         sample
     }
 
-    pub(super) fn any_in_use(&self) -> bool {
-        self.further.iter().any(|it| it.process.is_some())
+    /// Those that have had a call, and so are in the log.
+    pub(super) fn in_use(&mut self) -> impl Iterator<Item = &mut FurtherHeap> {
+        self.further.iter_mut().filter(|it| it.process.is_some())
     }
 
-    /// The copies whose calls are not in the log, each with the reason, and the most memory that they
-    /// can have had.
-    pub(super) fn unseen(&self) -> impl Iterator<Item = (&LoadedCopy, &str, u64)> {
-        let is_file_in_use = |copy: &LoadedCopy| {
-            (self.further.iter()).any(|it| it.process.is_some() && it.copy.path == copy.path)
-        };
-        let silent = (self.further.iter().map(|it| &*it.copy))
-            .filter(move |copy| self.other_peak >= NOTABLE_BYTES && !is_file_in_use(copy))
-            .map(|copy| {
-                (
-                    copy,
-                    "none reached its entry points: it was idle, or they were inlined",
-                )
-            });
-        let refused = self
-            .refused
-            .iter()
-            .map(|(copy, reason)| (&**copy, reason.as_str()));
-        refused
-            .chain(silent)
-            .map(|(copy, reason)| (copy, reason, self.other_peak))
+    /// Tells of the copies whose calls are not in the log, and the most memory that they can have had.
+    pub(super) fn report_unseen(&self, blind_spots: &mut BlindSpots) {
+        const SILENT: &str = "none reached its entry points: it was idle, or they were inlined";
+        for (copy, reason) in &self.refused {
+            blind_spots.missed_heap(copy, reason, self.other_peak);
+        }
+        for FurtherHeap { copy, .. } in &self.further {
+            let is_used = |it: &FurtherHeap| it.process.is_some() && it.copy.path == copy.path;
+            if self.other_peak >= NOTABLE_BYTES && !self.further.iter().any(is_used) {
+                blind_spots.missed_heap(copy, SILENT, self.other_peak);
+            }
+        }
     }
 }

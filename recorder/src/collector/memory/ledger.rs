@@ -5,6 +5,8 @@
 
 use hashbrown::HashSet;
 
+use crate::collector::blind_spots::Gap;
+
 const BUCKET_BITS: u32 = 11;
 /// Remembering every live block would be slow, so addresses are hashed into buckets, and most
 /// buckets only count their blocks. A count reveals unknown frees only once it has fallen to zero,
@@ -14,13 +16,6 @@ const LISTED_BUCKETS: usize = 16;
 const MAX_UNKNOWN_FREES: u32 = 10;
 /// An unknown free in a listed bucket stands for many that went unnoticed, so it counts as this many.
 const LISTED_WEIGHT: u32 = 4;
-
-/// A sign of missed calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Missed {
-    UnknownFrees,
-    UnexplainedMemory,
-}
 
 #[derive(Clone)]
 pub(super) struct Ledger {
@@ -84,11 +79,11 @@ impl Ledger {
     }
 
     /// `slack` is what the allocator may have resident for no block at all.
-    pub(super) fn missed(&self, peak_heap: u64, slack: u64) -> Option<Missed> {
+    pub(super) fn missed(&self, peak_heap: u64, slack: u64) -> Option<Gap> {
         if self.unknown_frees > MAX_UNKNOWN_FREES {
-            return Some(Missed::UnknownFrees);
+            return Some(Gap::UnknownFrees);
         }
-        (peak_heap.saturating_sub(slack) / 2 > self.requested).then_some(Missed::UnexplainedMemory)
+        (peak_heap.saturating_sub(slack) / 2 > self.requested).then_some(Gap::UnexplainedMemory)
     }
 }
 
@@ -104,7 +99,7 @@ mod tests {
             (live..2 * live).for_each(|block| ledger.remove(16 * block));
             assert_eq!(ledger.unknown_frees, 0);
             (0..unknown).for_each(|block| ledger.remove((1 << 40) + 48 * block));
-            assert_eq!(ledger.missed(0, 0), Some(Missed::UnknownFrees), "{live}");
+            assert_eq!(ledger.missed(0, 0), Some(Gap::UnknownFrees), "{live}");
         }
     }
 }

@@ -16,15 +16,16 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::mpsc::Sender;
 
-use hashbrown::HashMap;
 use heapreplay_format::{Address, Event};
-use rangemap::RangeSet;
+use rangemap::{RangeMap, RangeSet};
 
+use super::blind_spots::BlindSpots;
 use super::output::Output;
 use super::proc::{Host, Pid, Status};
 use super::ring_reader::Raw;
-use super::sampler::{Census, Inbox, Look, Post, SamplerHandle};
+use super::sampler::{Census, Followed, Inbox, Look, Post};
 use crate::linked::{LoadedCopy, Role};
 use crate::wire::probe::{Found, LARGE_BYTES, Probe};
 use crate::wire::segment::ImageId;
@@ -33,13 +34,11 @@ use blocks::{LargeBlocks, Touch};
 use description::Description;
 use heaps::Heaps;
 use ledger::Ledger;
-pub(super) use ledger::Missed;
+
 use residency::{Evidence, Residency};
 use rewrites::Rewrites;
-use territory::Territory;
+use territory::{Owner, Territory};
 
-/// The most that one [`Event::Rewrite`] may cover.
-const MAX_REWRITE_BYTES: u64 = 16 << 10;
 /// More than any status has, even with the most groups that a user can be in.
 const MAX_STATUS_BYTES: usize = 1 << 20;
 
@@ -47,7 +46,7 @@ const MAX_STATUS_BYTES: usize = 1 << 20;
 #[derive(Clone)]
 pub(crate) struct Measuring {
     pub(crate) host: Host,
-    pub(crate) sampler: SamplerHandle,
+    pub(crate) sampler: Sender<Followed>,
 }
 
 /// What is known of one process image's memory.
@@ -64,8 +63,7 @@ pub(super) struct Memory {
     image: Option<ImageId>,
     description: Description,
     heaps: Heaps,
-    /// The index of the further heap that has each of these large blocks.
-    further_blocks: HashMap<u64, usize>,
+
     ledger: Ledger,
     blocks: LargeBlocks,
     territory: Territory,
@@ -103,7 +101,6 @@ impl Memory {
             image: self.image,
             description: self.description.clone(),
             heaps: self.heaps.clone(),
-            further_blocks: self.further_blocks.clone(),
             ledger: self.ledger.clone(),
             blocks: self.blocks.clone(),
             territory: self.territory.clone(),
@@ -126,19 +123,15 @@ impl Memory {
             return;
         };
         (self.process, self.pid) = (Some(process), pid);
-        sampler.follow(image, self.image.replace(image), pid, &self.inbox);
+        let inbox = Arc::downgrade(&self.inbox);
+        _ = sampler.send(Followed::new(image, self.image.replace(image), pid, inbox));
         self.description.start_on(|| host.describe(pid));
         let described = self.description.events();
         described
             .iter()
             .for_each(|it| output.write(process, 0, it.clone()));
         self.heaps.malloc_peak = 0;
-        for heap in self
-            .heaps
-            .further
-            .iter_mut()
-            .filter(|it| it.process.is_some())
-        {
+        for heap in self.heaps.in_use() {
             heap.begin(pid, process, &described, output);
         }
     }
@@ -197,10 +190,6 @@ impl Memory {
         }
     }
 
-    pub(super) fn unseen_heaps(&self) -> impl Iterator<Item = (&LoadedCopy, &str, u64)> {
-        self.heaps.unseen()
-    }
-
     /// As [`before_call`](Self::before_call), for a call that may be a further heap's. It then makes
     /// that a call of malloc, and returns the heap's number in the log.
     pub(super) fn before_any_call(
@@ -216,12 +205,11 @@ impl Memory {
         };
         let (process, index) = (self.process_of(pool.0, output), self.heaps.index_of(pool.0));
         let Some(index) = index.filter(|_| process.is_some()) else {
-            self.before_call(call, output);
+            self.before_call(call, None, output);
             return None;
         };
-        (*pool, self.territory.heap) = (Address::NULL, Some(index));
-        self.before_call(call, output);
-        self.territory.heap = None;
+        *pool = Address::NULL;
+        self.before_call(call, Some(index), output);
         let heap = &mut self.heaps.further[index];
         if let Event::Alloc { size, .. } | Event::Realloc { size, .. } = *call {
             heap.growth = heap.growth.wrapping_add(size.min(LARGE_BYTES) + 16);
@@ -246,7 +234,7 @@ impl Memory {
     /// Logs the touches that must come before an allocation, a free or a resize, and takes note of
     /// the call. The caller then logs it.
     #[inline(always)]
-    pub(super) fn before_call(&mut self, call: &Event, output: &mut Output<'_>) {
+    pub(super) fn before_call(&mut self, call: &Event, owner: Owner, output: &mut Output<'_>) {
         let (released, made, size, align) = match *call {
             Event::Alloc {
                 pool: Address::NULL,
@@ -277,19 +265,24 @@ impl Memory {
             self.ledger.add(made, size, align);
             self.residency.blocks.0 += 1;
             // Even an empty block takes some memory.
-            self.residency.growth = self
-                .residency
-                .growth
-                .wrapping_add(size.min(LARGE_BYTES) + 16);
-            self.territory.add_block(made, size, align);
+            let growth = &mut self.residency.growth;
+            *growth = growth.wrapping_add(size.min(LARGE_BYTES) + 16);
+            self.territory.add_block(made, size, align, owner);
         }
         if size >= LARGE_BYTES || released != 0 && self.blocks.may_hold(released) {
-            self.replace_large_block(released, made, size, output);
+            self.replace_large_block(released, made, size, owner, output);
         }
     }
 
     #[cold]
-    fn replace_large_block(&mut self, old: u64, new: u64, size: u64, output: &mut Output<'_>) {
+    fn replace_large_block(
+        &mut self,
+        old: u64,
+        new: u64,
+        size: u64,
+        owner: Owner,
+        output: &mut Output,
+    ) {
         if self.process.is_none() {
             return;
         }
@@ -297,39 +290,25 @@ impl Memory {
         if size >= LARGE_BYTES && new != 0 {
             *made = made.saturating_add(size);
         }
-        if let Some(released) = self.blocks.replace(old, new, size) {
+        if let Some(released) = self.blocks.replace(old, new, size, owner) {
             *gone = gone.saturating_add(released.addresses.end - released.addresses.start);
             released.probe.inspect(|&number| self.inbox.forget(number));
-            if self.territory.heap.is_none()
-                && self.inbox.censuses_under_way.load(Ordering::SeqCst) > 0
-            {
+            if owner.is_none() && self.inbox.censuses_under_way.load(Ordering::SeqCst) > 0 {
                 self.released.insert(released.addresses);
             }
         }
         self.write_touches(output);
-        if let Some(index) = self.territory.heap {
-            self.further_blocks.remove(&old);
-            self.further_blocks
-                .extend((size >= LARGE_BYTES).then_some((new, index)));
-        }
     }
 
     /// Takes in a [`LARGE`](crate::wire::kind::LARGE) record.
     pub(super) fn place_in_group(&mut self, raw: Raw<'_>, thread: u32, output: &mut Output<'_>) {
-        let [address, group, number, kept, fresh_from] = [0, 1, 2, 3, 4].map(|at| raw.field(at));
+        let [address, group, number, kept, fresh_from] = raw.fields();
         self.thread = thread;
         if number == 0 {
             self.blocks.follow(address, group);
         } else if let Some(size) = self.blocks.lead(address, group, number as u32) {
-            self.inbox.watch(
-                number as u32,
-                Probe {
-                    address,
-                    size,
-                    kept,
-                    fresh_from,
-                },
-            );
+            let probe = Probe::from_words(number as u32, [address, size, kept, fresh_from]);
+            self.inbox.watch(probe);
         }
         self.write_touches(output);
     }
@@ -360,23 +339,20 @@ impl Memory {
     }
 
     fn write_touches(&mut self, output: &mut Output<'_>) {
-        for Touch { block, part } in self.blocks.touches.drain(..) {
+        for Touch { block, part, owner } in self.blocks.touches.drain(..) {
             let (address, offset, size) = (Address(block), part.start, part.end - part.start);
             self.residency.growth = self.residency.growth.saturating_add(size);
             let mut process = self.process;
-            if let Some(&index) = self.further_blocks.get(&block) {
+            if let Some(index) = owner {
                 let heap = &mut self.heaps.further[index];
                 (process, heap.growth) = (heap.process, heap.growth.saturating_add(size));
             }
-            output.write(
-                process.unwrap_or(0),
-                self.thread,
-                Event::Touch {
-                    address,
-                    offset,
-                    size,
-                },
-            );
+            let touch = Event::Touch {
+                address,
+                offset,
+                size,
+            };
+            output.write(process.unwrap_or(0), self.thread, touch);
         }
     }
 
@@ -390,11 +366,7 @@ impl Memory {
                 output.write(process, 0, event);
             }
         }
-        let (since, shared_fraction) = (
-            self.residency.since_census(),
-            self.residency.shared_fraction,
-        );
-        let event = self.heaps.divide(event, since, shared_fraction, output);
+        let event = self.heaps.divide(event, &self.residency, output);
         output.write(process, 0, event);
     }
 
@@ -405,22 +377,18 @@ impl Memory {
     }
 
     pub(super) fn take_in_post(&mut self, output: &mut Output<'_>) {
-        let Post {
-            looks,
-            samples,
-            shared_fraction,
-        } = std::mem::take(&mut self.post);
-        let Some(shared_fraction) = shared_fraction else {
+        let post = std::mem::take(&mut self.post);
+        let Some(shared_fraction) = post.shared_fraction else {
             return;
         };
         self.residency.shared_fraction = shared_fraction;
-        for look in looks {
+        for look in post.looks {
             self.take_in_look(look, output);
         }
-        for sample in samples {
+        for sample in post.samples {
             self.cpu_micros = self.cpu_micros.max(sample.cpu_micros.unwrap_or(0));
             let evidence = match sample.census {
-                Some(census) => self.divide(census, output),
+                Some(census) => self.take_in_census(census, output),
                 None if self.is_hidden => Evidence::Calls,
                 None => Evidence::Pending,
             };
@@ -436,24 +404,20 @@ impl Memory {
         self.write(news, output);
     }
 
-    fn divide(&mut self, census: io::Result<Census>, output: &mut Output<'_>) -> Evidence {
-        if let Ok(census) = &census {
-            self.write_rewrites(census, output);
-        }
-        let large =
-            (self.blocks.addresses()).filter(|it| !self.further_blocks.contains_key(&it.start));
-        let large = large.chain(self.released.iter().cloned());
-        let mut further = vec![[0; 2]; self.heaps.further.len()];
-        let division = census.map(|census| self.territory.divide(&census, large, &mut further));
-        for (heap, counted) in self
-            .heaps
-            .further
-            .iter_mut()
-            .zip(further)
-            .filter(|_| division.is_ok())
-        {
-            (heap.counted, heap.growth) = (counted, 0);
-        }
+    fn take_in_census(&mut self, census: io::Result<Census>, output: &mut Output<'_>) -> Evidence {
+        let division = census.map(|census| {
+            let heaps = self.territory.owned(&census);
+            self.write_rewrites(&census, &heaps, output);
+            let large =
+                (self.blocks.addresses()).filter_map(|(it, owner)| owner.is_none().then_some(it));
+            let large = large.chain(self.released.iter().cloned());
+            let mut further = vec![[0; 2]; self.heaps.further.len()];
+            let division = territory::divide(&census, heaps, large, &mut further);
+            for (heap, counted) in self.heaps.further.iter_mut().zip(further) {
+                (heap.counted, heap.growth) = (counted, 0);
+            }
+            division
+        });
         if self.inbox.censuses_under_way.fetch_sub(1, Ordering::SeqCst) == 1 {
             self.released.clear();
             self.territory.young.clear();
@@ -464,28 +428,30 @@ impl Memory {
                 "resident pages could not be read (/proc/{}: {error}), so the memory that the process held is only roughly known",
                 self.pid
             );
-            self.write(Event::Note { approximate: false, text: text.into() }, output);
+            self.write(Event::note(text), output);
             Evidence::Calls
         })
     }
 
     /// Logs the writes to inherited pages, for the heap that has each.
-    fn write_rewrites(&mut self, census: &Census, output: &mut Output<'_>) {
+    fn write_rewrites(
+        &mut self,
+        census: &Census,
+        heaps: &RangeMap<u64, Owner>,
+        output: &mut Output<'_>,
+    ) {
         let written = self.rewrites.take_in(census);
         if written.is_empty() {
             return;
         }
-        let mut heaps = self.territory.owned(census);
-        for block in self.blocks.addresses() {
-            let owner = self.further_blocks.get(&block.start).copied();
-            heaps.insert(block, owner);
-        }
+        let mut heaps = heaps.clone();
+        heaps.extend(self.blocks.addresses());
         for (run, dense) in written {
             for (part, owner) in heaps.overlapping(&run) {
                 let process = owner.map_or(self.process, |it| self.heaps.further[it].process);
                 let end = part.end.min(run.end);
                 let step = if dense {
-                    MAX_REWRITE_BYTES
+                    Event::MAX_REWRITE_BYTES
                 } else {
                     page_size() as u64
                 };
@@ -517,8 +483,8 @@ impl Memory {
                 .set_machine(measuring.host.machine(&status));
             self.write(machine, output);
         }
-        self.residency.startup_bytes = self.territory.startup_bytes();
-        for event in self.residency.take_in(status, evidence) {
+        let least = self.territory.startup_bytes();
+        for event in self.residency.take_in(status, evidence, least) {
             self.write(event, output);
         }
     }
@@ -569,7 +535,7 @@ impl Memory {
             cpu_micros,
             usable_size_calls,
         };
-        let peak = if self.heaps.any_in_use() {
+        let peak = if self.heaps.in_use().next().is_some() {
             self.heaps.malloc_peak
         } else {
             self.residency.peak_heap
@@ -587,12 +553,14 @@ impl Memory {
         }
     }
 
-    /// The sign that some of the process's calls were missed, if there is one. `threads` is how
-    /// many threads it has had.
-    pub(super) fn missed(&self, threads: u32) -> Option<Missed> {
-        let slack = self
-            .territory
-            .slack(threads, self.description.may_have_huge_pages());
-        self.ledger.missed(self.residency.peak_heap, slack)
+    /// Tells of any sign that calls were missed. `threads` is how many threads the process has had.
+    pub(super) fn report_gaps(&self, command: &[u8], threads: u32, blind_spots: &mut BlindSpots) {
+        let has_huge_pages = self.description.may_have_huge_pages();
+        let slack = self.territory.slack(threads, has_huge_pages);
+        if let Some(gap) = self.ledger.missed(self.residency.peak_heap, slack) {
+            let program = command.split(|&byte| byte == b' ').next();
+            blind_spots.add(gap, program.unwrap_or_default());
+        }
+        self.heaps.report_unseen(blind_spots);
     }
 }

@@ -26,8 +26,7 @@ pub(super) struct Residency {
     pub(super) peak_heap: u64,
     /// The most that a sample has found resident since `counted`.
     highest_resident: u64,
-    /// What the allocator may take before its first block.
-    pub(super) startup_bytes: u64,
+
     /// The part of its shared pages that falls to this process.
     pub(super) shared_fraction: f64,
     /// The bytes of small blocks made, and of large ones used, since `counted`.
@@ -55,14 +54,9 @@ impl Residency {
             peak_resident: 0,
             ..status
         };
+        let shared = whole;
         Residency {
-            counted: (
-                status,
-                Division {
-                    whole,
-                    shared: whole,
-                },
-            ),
+            counted: (status, Division { whole, shared }),
             is_inherited: true,
             ..Residency::default()
         }
@@ -74,10 +68,16 @@ impl Residency {
     }
 
     /// Takes in a sample. Returns the events for a peak that came before it, and for the sample.
-    pub(super) fn take_in(&mut self, status: Status, evidence: Evidence) -> [Option<Event>; 2] {
+    /// `least` is what the allocator may take before its first block.
+    pub(super) fn take_in(
+        &mut self,
+        status: Status,
+        evidence: Evidence,
+        least: u64,
+    ) -> [Option<Event>; 2] {
         let (then, [heap, other]) = (self.counted.0, self.counted.1.whole);
         let most = heap.saturating_add(self.growth.saturating_mul(MAX_OVERHEAD));
-        let most = most.max(self.startup_bytes);
+        let most = most.max(least);
         // Linux's high-water mark says nothing of a peak that is below an earlier one.
         self.highest_resident = match status.peak_resident > then.peak_resident {
             true => status.peak_resident,
@@ -171,14 +171,14 @@ fn between_censuses_the_heap_gets_the_growth_that_its_blocks_explain() {
         shared: [0; 2],
     };
     let mut residency = Residency::default();
-    residency.take_in(status(5), Evidence::Census(division));
+    residency.take_in(status(5), Evidence::Census(division), 0);
     for (made, all, heap) in [(0, 9, 3), (10, 9, 7), (10, 50, 13)] {
         residency.large = (made << 20, 0);
-        residency.take_in(status(all), Evidence::Pending);
+        residency.take_in(status(all), Evidence::Pending, 0);
         assert_eq!(residency.latest.1, [heap << 20, (all - heap) << 20]);
     }
     (residency.growth, residency.blocks) = (32 << 20, (1 << 16, 3 << 14));
-    residency.take_in(status(50), Evidence::Pending);
+    residency.take_in(status(50), Evidence::Pending, 0);
     assert_eq!(residency.latest.1[0], (13 + 8) << 20);
 }
 
@@ -196,10 +196,10 @@ fn the_peak_leaves_out_growth_that_the_next_census_finds_to_be_the_programs_own(
     };
     for earlier_peak in [30, 100] {
         let mut residency = Residency::default();
-        residency.take_in(status(30, earlier_peak), census(30, 0));
+        residency.take_in(status(30, earlier_peak), census(30, 0), 0);
         (residency.peak_heap, residency.growth) = (30 << 20, 30 << 20);
-        residency.take_in(status(76, earlier_peak.max(76)), Evidence::Pending);
-        residency.take_in(status(46, earlier_peak.max(76)), census(30, 16));
+        residency.take_in(status(76, earlier_peak.max(76)), Evidence::Pending, 0);
+        residency.take_in(status(46, earlier_peak.max(76)), census(30, 16), 0);
         assert_eq!(residency.peak_heap, 60 << 20);
     }
 }
@@ -210,11 +210,8 @@ fn what_an_allocator_takes_as_it_starts_is_the_heaps_though_no_census_has_seen_i
         anonymous: 3 << 20,
         ..Status::default()
     };
-    let mut residency = Residency {
-        startup_bytes: 4 << 20,
-        ..Residency::default()
-    };
-    residency.take_in(status, Evidence::Calls);
+    let mut residency = Residency::default();
+    residency.take_in(status, Evidence::Calls, 4 << 20);
     assert_eq!(residency.peak_heap, 3 << 20);
 }
 
@@ -230,7 +227,7 @@ fn the_peak_has_what_came_while_the_last_census_before_it_was_taken() {
         };
         let (whole, shared) = ([counted << 20, 0], [0; 2]);
         residency.growth = 10 << 20;
-        residency.take_in(status, Evidence::Census(Division { whole, shared }));
+        residency.take_in(status, Evidence::Census(Division { whole, shared }), 0);
     }
     assert_eq!(residency.peak_heap, 60 << 20);
 }

@@ -69,8 +69,7 @@ pub(super) struct Territory {
     allocator: Allocator,
     /// The address of the allocator's `malloc`.
     code: u64,
-    /// The heap of the blocks that are being added.
-    pub(super) heap: Owner,
+
     /// The further heap, if any, that has jemalloc's records.
     pub(super) further_jemalloc: Owner,
     /// For each region in which a block has lain, that block's address and heap.
@@ -86,7 +85,6 @@ impl Default for Territory {
         Territory {
             allocator: Allocator::default(),
             code: 0,
-            heap: None,
             further_jemalloc: None,
             witnesses: HashMap::new(),
             young: HashSet::new(),
@@ -107,23 +105,23 @@ impl Territory {
     }
 
     #[inline(always)]
-    pub(super) fn add_block(&mut self, address: u64, size: u64, align: u64) {
+    pub(super) fn add_block(&mut self, address: u64, size: u64, align: u64, owner: Owner) {
         let region = address >> REGION_BITS;
         if self.recent[region as usize % RECENT_REGIONS] != region {
-            self.add_witness(address, size, align);
+            self.add_witness(address, size, align, owner);
         }
     }
 
     #[cold]
-    fn add_witness(&mut self, address: u64, size: u64, align: u64) {
+    fn add_witness(&mut self, address: u64, size: u64, align: u64, owner: Owner) {
         // A block that glibc maps by itself follows a header at the start of a page, unless it has
         // an alignment.
         let may_be_alone =
             size >= GLIBC_MAPS_FROM && (align != 0 || address % page_size() as u64 == 16);
-        if !may_be_alone || self.allocator != Allocator::Glibc || self.heap.is_some() {
+        if !may_be_alone || self.allocator != Allocator::Glibc || owner.is_some() {
             let region = address >> REGION_BITS;
             self.recent[region as usize % RECENT_REGIONS] = region;
-            self.witnesses.insert(region, (address, self.heap));
+            self.witnesses.insert(region, (address, owner));
             self.young.insert(region);
         }
     }
@@ -153,39 +151,6 @@ impl Territory {
             }
             _ => (32 << 20) + u64::from(threads) * (8 << 20),
         }
-    }
-
-    /// Divides a census into the heaps and the rest. `large` are the malloc heap's large blocks that
-    /// were live at some time during it. Each of `further` gets the bytes of that heap, and the shared
-    /// ones among those.
-    pub(super) fn divide(
-        &mut self,
-        census: &Census,
-        large: impl Iterator<Item = Range<u64>>,
-        further: &mut [[u64; 2]],
-    ) -> Division {
-        let (page, mut heaps) = (page_size() as u64, self.owned(census));
-        let large = large.filter(|block| block.end - block.start >= GLIBC_MAPS_FROM);
-        let pages = large
-            .map(|block| block.start / page * page..block.end.div_ceil(page).saturating_mul(page));
-        heaps.extend(pages.filter(|it| !it.is_empty()).map(|it| (it, None)));
-        let mut division = Division::default();
-        for (run, holders) in &census.runs {
-            let (is_shared, mut other) =
-                (u64::from(*holders == Holders::Several), run.end - run.start);
-            for (part, owner) in heaps.overlapping(run) {
-                let bytes = part.end.min(run.end) - part.start.max(run.start);
-                other -= bytes;
-                if let Some([whole, shared]) = owner.and_then(|index| further.get_mut(index)) {
-                    (*whole, *shared) = (*whole + bytes, *shared + is_shared * bytes);
-                }
-            }
-            for (part, bytes) in [(0, run.end - run.start - other), (1, other)] {
-                division.whole[part] += bytes;
-                division.shared[part] += is_shared * bytes;
-            }
-        }
-        division
     }
 
     /// The addresses that are the heaps'.
@@ -255,6 +220,38 @@ impl Territory {
     }
 }
 
+/// Divides a census into the `heaps` and the rest. `large` are the malloc heap's large blocks that
+/// were live at some time during it. Each of `further` gets the bytes of that heap, and the shared
+/// ones among those.
+pub(super) fn divide(
+    census: &Census,
+    mut heaps: RangeMap<u64, Owner>,
+    large: impl Iterator<Item = Range<u64>>,
+    further: &mut [[u64; 2]],
+) -> Division {
+    let page = page_size() as u64;
+    let large = large.filter(|block| block.end - block.start >= GLIBC_MAPS_FROM);
+    let pages =
+        large.map(|block| block.start / page * page..block.end.div_ceil(page).saturating_mul(page));
+    heaps.extend(pages.filter(|it| !it.is_empty()).map(|it| (it, None)));
+    let mut division = Division::default();
+    for (run, holders) in &census.runs {
+        let (is_shared, mut other) = (u64::from(*holders == Holders::Several), run.end - run.start);
+        for (part, owner) in heaps.overlapping(run) {
+            let bytes = part.end.min(run.end) - part.start.max(run.start);
+            other -= bytes;
+            if let Some([whole, shared]) = owner.and_then(|index| further.get_mut(index)) {
+                (*whole, *shared) = (*whole + bytes, *shared + is_shared * bytes);
+            }
+        }
+        for (part, bytes) in [(0, run.end - run.start - other), (1, other)] {
+            division.whole[part] += bytes;
+            division.shared[part] += is_shared * bytes;
+        }
+    }
+    division
+}
+
 /// The resident bytes among some addresses.
 fn resident(census: &Census, within: Range<u64>) -> u64 {
     let first = (census.runs).partition_point(|(run, _)| run.end <= within.start);
@@ -290,10 +287,10 @@ mod tests {
         territory.set_allocator(allocator.as_bytes(), 0x4000_0100);
         blocks
             .iter()
-            .for_each(|&(address, size)| territory.add_block(address, size, 0));
-        let [heap, other] = territory
-            .divide(&Census { mappings, runs }, std::iter::empty(), &mut [])
-            .whole;
+            .for_each(|&(address, size)| territory.add_block(address, size, 0, None));
+        let census = Census { mappings, runs };
+        let heaps = territory.owned(&census);
+        let [heap, other] = divide(&census, heaps, std::iter::empty(), &mut []).whole;
         assert_eq!(heap + other, 255);
         heap
     }
@@ -301,9 +298,9 @@ mod tests {
     #[test]
     fn a_census_forgets_an_unmapped_block_only_if_that_is_older() {
         let (mut territory, mappings, runs) = (Territory::default(), Vec::new(), Vec::new());
-        territory.add_block(1 << 30, 8, 0);
+        territory.add_block(1 << 30, 8, 0, None);
         territory.young.clear();
-        territory.add_block(2 << 30, 8, 0);
+        territory.add_block(2 << 30, 8, 0, None);
         territory.owned(&Census { mappings, runs });
         let starts = territory.regions().into_iter().map(|it| it.start);
         assert_eq!(Vec::from_iter(starts), [2 << 30]);

@@ -47,10 +47,10 @@ enum Stage {
 pub(super) struct Awaited;
 
 /// Where a record is being written.
-pub(super) struct Destination<'a, 'ring, 'output> {
+pub(super) struct Destination<'a, 'output> {
     pub(super) output: &'a mut Output<'output>,
     pub(super) memory: &'a mut Memory,
-    pub(super) rings: &'a [ThreadRing<'ring>],
+    pub(super) rings: &'a [ThreadRing<'a>],
     pub(super) process: u32,
     /// Whether to wait for a realloc's result.
     pub(super) patient: bool,
@@ -104,23 +104,23 @@ impl Calls {
         &mut self,
         raw: Raw<'_>,
         thread: u32,
-        place: &mut Destination<'_, '_, '_>,
+        place: &mut Destination,
     ) -> Result<(), Awaited> {
-        let (pool, address, call) = match raw.kind() {
-            kind::MALLOC => (Address::NULL, raw.address(0), raw.malloc(place.stack)),
-            kind::ALLOC => (raw.address(0), raw.address(1), raw.alloc(place.stack)),
-            kind::FREE => {
-                self.free(Address::NULL, raw.address(0), 0, thread, place);
-                return Ok(());
-            }
+        let call = match raw.kind() {
+            kind::MALLOC => raw.malloc(place.stack),
+            kind::ALLOC => raw.alloc(place.stack),
+            kind::FREE => raw.free(),
             kind::POOL_FREE => {
-                let [pool, mut start, mut size] = [0, 1, 2].map(|at| raw.field(at));
+                let [pool, mut start, mut size] = raw.fields();
                 if let Some(aligned) = self.aligned.as_ref().filter(|_| is_malloc_heap(pool)) {
                     let mut within = aligned.range(start..start.saturating_add(size));
                     (start, size) = (within.next().copied().unwrap_or(start), 0);
                 }
-                self.free(Address(pool), Address(start), size, thread, place);
-                return Ok(());
+                Event::Free {
+                    pool: Address(pool),
+                    address: Address(start),
+                    size,
+                }
             }
             kind::RESIZING => {
                 let (pool, old) = (raw.address(0), raw.address(1));
@@ -136,34 +136,23 @@ impl Calls {
             }
             _ => return self.end_resize(raw, thread, place),
         };
-        self.vacate(pool, address, place)?;
-        self.marks.add_block(pool, address);
-        if let Event::Alloc { align, .. } = call {
+        if let Event::Alloc {
+            pool,
+            address,
+            align,
+            ..
+        } = call
+        {
+            self.vacate(pool, address, place)?;
+            self.marks.add_block(pool, address);
             self.replace_aligned(pool, Address::NULL, address, align);
+        } else if let Event::Free { pool, address, .. } = call {
+            self.forget_inherited(pool, address);
+            self.marks.remove_block(pool, address);
+            self.replace_aligned(pool, address, Address::NULL, 0);
         }
         place.write(thread, call);
         Ok(())
-    }
-
-    fn free(
-        &mut self,
-        pool: Address,
-        address: Address,
-        size: u64,
-        thread: u32,
-        place: &mut Destination<'_, '_, '_>,
-    ) {
-        self.forget_inherited(pool, address);
-        self.marks.remove_block(pool, address);
-        self.replace_aligned(pool, address, Address::NULL, 0);
-        place.write(
-            thread,
-            Event::Free {
-                pool,
-                address,
-                size,
-            },
-        );
     }
 
     /// Drops a realloc that was under way in the parent at the fork. The child is using its old
@@ -179,7 +168,7 @@ impl Calls {
         &mut self,
         raw: Raw<'_>,
         thread: u32,
-        place: &mut Destination<'_, '_, '_>,
+        place: &mut Destination,
     ) -> Result<(), Awaited> {
         let key = (Some(thread), raw.address(0), raw.address(1));
         let Some(index) = self
@@ -205,18 +194,13 @@ impl Calls {
         index: usize,
         raw: Raw<'_>,
         thread: u32,
-        place: &mut Destination<'_, '_, '_>,
+        place: &mut Destination,
     ) -> Result<(), Awaited> {
         // Mark the realloc as written first. Otherwise, if it returned its old address, the search
         // for a realloc that is releasing that address would find this same one.
         self.resizes[index].stage = Stage::Written;
-        let written = self.write_realloc(
-            raw,
-            raw.address(1),
-            self.resizes[index].stack,
-            thread,
-            place,
-        );
+        let stack = self.resizes[index].stack;
+        let written = self.write_realloc(raw, raw.address(1), stack, thread, place);
         written.inspect_err(|_| self.resizes[index].stage = Stage::Open)
     }
 
@@ -226,7 +210,7 @@ impl Calls {
         old: Address,
         stack: u32,
         thread: u32,
-        place: &mut Destination<'_, '_, '_>,
+        place: &mut Destination,
     ) -> Result<(), Awaited> {
         self.vacate(raw.address(0), raw.address(2), place)?;
         // mimalloc may leave a block where it is, and aligned as it was.
@@ -251,7 +235,7 @@ impl Calls {
         &mut self,
         pool: Address,
         address: Address,
-        place: &mut Destination<'_, '_, '_>,
+        place: &mut Destination,
     ) -> Result<(), Awaited> {
         let holds = |resize: &Resize| {
             (resize.old, resize.pool, resize.stage) == (address, pool, Stage::Open)
@@ -263,11 +247,7 @@ impl Calls {
     }
 
     #[cold]
-    fn write_early(
-        &mut self,
-        index: usize,
-        place: &mut Destination<'_, '_, '_>,
-    ) -> Result<(), Awaited> {
+    fn write_early(&mut self, index: usize, place: &mut Destination) -> Result<(), Awaited> {
         let Resize {
             pool, old, thread, ..
         } = self.resizes[index];
@@ -283,26 +263,20 @@ impl Calls {
             }
         }
         self.resizes[index].stage = Stage::Freed;
-        place.write(
-            thread.unwrap_or(0),
-            Event::Free {
-                pool,
-                address: old,
-                size: 0,
-            },
-        );
+        let free = Event::Free {
+            pool,
+            address: old,
+            size: 0,
+        };
+        place.write(thread.unwrap_or(0), free);
         Ok(())
     }
 
     /// Disowns the reallocs that a thread was in when it died, since no second record will come for
     /// them.
     pub(super) fn thread_ended(&mut self, thread: u32) {
-        for resize in self
-            .resizes
-            .iter_mut()
-            .filter(|resize| resize.thread == Some(thread))
-        {
-            resize.thread = None;
+        for resize in &mut self.resizes {
+            resize.thread.take_if(|it| *it == thread);
         }
     }
 }
@@ -311,7 +285,7 @@ fn is_malloc_heap(pool: u64) -> bool {
     pool == 0 || copy_of(pool).is_some()
 }
 
-impl Destination<'_, '_, '_> {
+impl Destination<'_, '_> {
     fn write(&mut self, thread: u32, mut call: Event) {
         let heap = self.memory.before_any_call(&mut call, thread, self.output);
         self.output

@@ -9,8 +9,8 @@ use hashbrown::HashMap;
 use heapreplay_format::{Event, Text};
 
 use super::calls::Calls;
-use crate::collector::blind_spots::{BlindSpots, Launch, report_running};
-use crate::collector::memory::{Memory, Missed};
+use crate::collector::blind_spots::{BlindSpots, Gap, Launch, report_running};
+use crate::collector::memory::Memory;
 use crate::collector::output::Output;
 use crate::collector::proc::{Pid, exists};
 use crate::collector::ring_reader::Raw;
@@ -20,8 +20,10 @@ use crate::wire::segment::ImageId;
 
 /// How long after a process is gone its parent may take to say what killed it.
 const REPORT_DELAY: Duration = Duration::from_millis(100);
+const INEXACT_FORK: &str = "a fork's place among its parent's calls is not known, so the heap that the child inherits may be a little off";
 
 /// An image that has started in the log and not yet ended.
+#[derive(Default)]
 struct Member {
     pid: Pid,
     process: u32,
@@ -128,7 +130,7 @@ impl Family {
             }
             _ => {
                 let process = self.add(id, pid, None, false, Text::default(), output);
-                note_inexact_fork(process, output);
+                output.write(process, 0, Event::approximation(INEXACT_FORK));
                 process
             }
         };
@@ -159,15 +161,12 @@ impl Family {
             Some((_, member)) if !member.drained => return None,
             Some((&earlier, _)) => {
                 let process = self.members.remove(&earlier)?.process;
-                output.write(
-                    process,
-                    0,
-                    Event::ProcessEnd {
-                        status: None,
-                        signal: None,
-                        exec: true,
-                    },
-                );
+                let end = Event::ProcessEnd {
+                    status: None,
+                    signal: None,
+                    exec: true,
+                };
+                output.write(process, 0, end);
                 Some(process)
             }
             None => self.blind_spots.joined(pid).or_else(|| {
@@ -175,14 +174,11 @@ impl Family {
                 Some(members.rfind(|member| member.pid == parent_pid)?.process)
             }),
         };
-        let mut arguments = raw.bytes(4);
-        self.blind_spots
-            .started(&arguments, raw.field(2) != 0, raw.field(3));
-        arguments
-            .iter_mut()
-            .filter(|byte| **byte == 0)
-            .for_each(|byte| *byte = b' ');
-        Some(self.add(id, pid, parent, false, arguments.as_slice().into(), output))
+        let bytes = raw.bytes(4);
+        let arguments = Vec::from_iter(bytes.split(|&byte| byte == 0));
+        (self.blind_spots).started(arguments[0], raw.field(2) != 0, raw.field(3));
+        let command = arguments.join(&b' ').as_slice().into();
+        Some(self.add(id, pid, parent, false, command, output))
     }
 
     fn add(
@@ -197,26 +193,20 @@ impl Family {
         let process = output.new_process();
         self.processes += 1;
         self.waiting.remove(&id);
-        output.write(
-            process,
-            0,
-            Event::ProcessStart {
-                pid: pid.into(),
-                parent,
-                forked,
-                command: command.clone(),
-            },
-        );
+        let start = Event::ProcessStart {
+            pid: pid.into(),
+            parent,
+            forked,
+            command: command.clone(),
+        };
+        output.write(process, 0, start);
         let member = Member {
             pid,
             process,
             command,
-            drained: false,
             has_threads: true,
             micros: output.micros(),
-            status: None,
-            exec: None,
-            gone: None,
+            ..Member::default()
         };
         self.members.insert(id, member);
         process
@@ -246,30 +236,17 @@ impl Family {
         mut inheritance: Inheritance,
         output: &mut Output<'_>,
     ) {
-        let Some(index) = self
-            .unborn
-            .iter()
-            .position(|child| (child.parent, child.place) == (parent, place))
-        else {
+        let is_next = |child: &mut Unborn| (child.parent, child.place) == (parent, place);
+        let Some(Unborn { child, pid, .. }) = self.unborn.extract_if(.., is_next).next() else {
             return;
         };
-        let Unborn { child, pid, .. } = self.unborn.remove(index);
-        let parent = self.members.get(&parent);
-        let command = parent
-            .map(|parent| parent.command.clone())
-            .unwrap_or_default();
-        let process = self.add(
-            child,
-            pid,
-            parent.map(|parent| parent.process),
-            true,
-            command,
-            output,
-        );
+        let command = self.command(parent).into();
+        let parent = self.members.get(&parent).map(|it| it.process);
+        let process = self.add(child, pid, parent, true, command, output);
         inheritance.memory.begin(child, process, pid, output);
         self.born.insert(child, inheritance);
         if !exact {
-            note_inexact_fork(process, output);
+            output.write(process, 0, Event::approximation(INEXACT_FORK));
         }
     }
 
@@ -277,7 +254,17 @@ impl Family {
         let Some(member) = self.members.get_mut(&id) else {
             return;
         };
-        let launch = Launch::new(path, member.process, is_filtered);
+        let gap = if is_filtered {
+            Gap::Filtered
+        } else {
+            Gap::Unseen
+        };
+        let launch = Launch {
+            path,
+            by: member.process,
+            gap,
+            at: Instant::now(),
+        };
         if member.pid == pid {
             member.exec = Some(launch);
         } else {
@@ -298,17 +285,9 @@ impl Family {
         }
     }
 
-    pub(super) fn missed_calls(&mut self, id: ImageId, sign: Missed) {
-        if let Some(member) = self.members.get(&id) {
-            self.blind_spots.missed_calls(&member.command, sign);
-        }
-    }
-
-    /// The malloc in an image's program is one that we know.
-    pub(super) fn knows_own_malloc(&mut self, id: ImageId) {
-        if let Some(member) = self.members.get(&id) {
-            self.blind_spots.knows_own_malloc(&member.command);
-        }
+    /// An image's command line, or an empty one if it is not in the log.
+    pub(super) fn command(&self, id: ImageId) -> &[u8] {
+        (self.members.get(&id)).map_or(&[], |it| it.command.as_bytes())
     }
 
     pub(crate) fn killed(&mut self, pid: Pid, signal: u32) {
@@ -383,15 +362,12 @@ impl Family {
         };
         let exec = member.exec.is_some();
         self.blind_spots.never_joined(member.exec);
-        output.write_at(
-            member.micros,
-            member.process,
-            Event::ProcessEnd {
-                status,
-                signal,
-                exec,
-            },
-        );
+        let end = Event::ProcessEnd {
+            status,
+            signal,
+            exec,
+        };
+        output.write_at(member.micros, member.process, end);
     }
 
     /// Ends the images that have stopped, and reports what was not recorded.
@@ -418,16 +394,4 @@ impl Family {
             None => report_running(&running, "", output),
         }
     }
-}
-
-fn note_inexact_fork(process: u32, output: &mut Output<'_>) {
-    let text = "a fork's place among its parent's calls is not known, so the heap that the child inherits may be a little off";
-    output.write(
-        process,
-        0,
-        Event::Note {
-            approximate: true,
-            text: text.into(),
-        },
-    );
 }

@@ -48,6 +48,7 @@ pub(crate) struct Progress {
     pub(crate) held: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Image<'a> {
     id: ImageId,
     /// Its number in the log, once it has started there.
@@ -70,15 +71,8 @@ impl<'a> Image<'a> {
     pub(crate) fn new(id: ImageId, measuring: Option<Measuring>) -> Image<'a> {
         Image {
             id,
-            process: None,
-            rings: Vec::new(),
-            threads: 0,
-            calls: Calls::default(),
             memory: Memory::new(measuring),
-            horizon: 0,
-            reached: 0,
-            has_read: false,
-            held: None,
+            ..Image::default()
         }
     }
 
@@ -149,12 +143,8 @@ impl<'a> Image<'a> {
         let running = self.rings.iter().map(ThreadRing::usable_size_calls);
         self.memory
             .end(running.fold(0, u64::saturating_add), output);
-        if let Some(sign) = self.memory.missed(self.threads) {
-            family.missed_calls(self.id, sign);
-        }
-        for (copy, reason, bytes) in self.memory.unseen_heaps() {
-            family.blind_spots.missed_heap(copy, reason, bytes);
-        }
+        let command = family.command(self.id).to_vec();
+        (self.memory).report_gaps(&command, self.threads, &mut family.blind_spots);
     }
 
     /// Finds the threads that have ended, and whether each did so by itself or with the process.
@@ -217,11 +207,9 @@ impl<'a> Image<'a> {
     ) -> Result<(), Stop> {
         let mut fronts = BinaryHeap::new();
         for (index, ring) in self.rings.iter().enumerate() {
-            fronts.extend(
-                ring.reader
-                    .front()?
-                    .map(|raw| Reverse((raw.ticket(), index))),
-            );
+            if let Some(raw) = ring.reader.front()? {
+                fronts.push(Reverse((raw.ticket(), index)));
+            }
         }
         let mut first = fronts.pop();
         while let Some(Reverse((ticket, index))) = first
@@ -248,25 +236,10 @@ impl<'a> Image<'a> {
     }
 
     /// The common case of [`write_front`](Self::write_front), for many records at once.
-    fn write_plain_calls(
-        &mut self,
-        index: usize,
-        bound: u64,
-        output: &mut Output<'_>,
-    ) -> Option<u64> {
-        let ring = &mut self.rings[index];
-        let place = self
-            .process
-            .zip(ring.thread)
-            .filter(|_| self.calls.is_settled())?;
-        plain::write_calls(
-            &mut ring.reader,
-            bound,
-            place,
-            ring.stacks.current(),
-            &mut self.memory,
-            output,
-        )
+    fn write_plain_calls(&mut self, index: usize, bound: u64, output: &mut Output) -> Option<u64> {
+        let (ring, memory) = (&mut self.rings[index], &mut self.memory);
+        let process = self.process.filter(|_| self.calls.is_settled())?;
+        plain::write_calls(ring, bound, process, memory, output)
     }
 
     /// Writes a thread's next record, whatever its kind. Returns its ticket.
@@ -323,14 +296,18 @@ impl<'a> Image<'a> {
                 hold(&mut self.held, raw)?;
             }
         } else {
-            let report = Report {
+            let mut report = Report {
                 raw,
                 image: self.id,
                 process,
                 thread,
                 ring: &self.rings[index],
+                calls: &mut self.calls,
+                memory: &mut self.memory,
+                family,
+                output,
             };
-            report.act(&mut self.calls, &mut self.memory, family, output)?;
+            report.act()?;
         }
         self.rings[index].reader.pop(raw);
         Ok(raw.ticket())
@@ -364,13 +341,8 @@ impl<'a> Image<'a> {
         let thread = self.threads;
         self.threads = thread.wrapping_add(1);
         self.rings[index].thread = Some(thread);
-        output.write(
-            process,
-            thread,
-            Event::ThreadStart {
-                tid: self.rings[index].thread_id().into(),
-            },
-        );
+        let tid = self.rings[index].thread_id().into();
+        output.write(process, thread, Event::ThreadStart { tid });
         Ok((process, thread))
     }
 

@@ -30,8 +30,7 @@ struct LoggedModule {
 
 impl LoggedModule {
     fn decode(message: Raw<'_>, thread_id: Pid) -> Option<LoggedModule> {
-        let [address, size, bias, id_length, path_length] =
-            [1, 2, 3, 4, 5].map(|at| message.field(at));
+        let [_, address, size, bias, id_length, path_length] = message.fields();
         let words = (MODULE_FIELDS as u64..message.words() - 1).map(|at| message.field(at));
         let text: Vec<u8> = words.flat_map(u64::to_ne_bytes).collect();
         let (build_id, path) = text.split_at_checked(id_length as usize)?;
@@ -175,8 +174,7 @@ impl Interner {
             if !std::mem::replace(&mut self.is_full, true) {
                 let text =
                     format!("Calls have no stack if it was new after the first {MAX_STACKS}.");
-                let (approximate, text) = (false, text.into());
-                emit(Event::Note { approximate, text });
+                emit(Event::note(text));
             }
             return PAST_LIMIT;
         }

@@ -4,9 +4,9 @@ use std::mem::ManuallyDrop;
 
 use prefetch_index::prefetch_index;
 
+use super::thread::ThreadRing;
 use crate::collector::memory::Memory;
 use crate::collector::output::Output;
-use crate::collector::ring_reader::RingReader;
 use crate::wire::hooks::copy_of;
 use crate::wire::kind;
 
@@ -18,22 +18,22 @@ const PREFETCH_WORDS: u64 = 256;
 /// Returns the last ticket, if it wrote any.
 #[inline(never)]
 pub(super) fn write_calls(
-    reader: &mut RingReader<'_>,
+    ring: &mut ThreadRing<'_>,
     bound: u64,
-    (process, thread): (u32, u32),
-    stack: u32,
+    process: u32,
     memory: &mut Memory,
     output: &mut Output<'_>,
 ) -> Option<u64> {
+    let (thread, stack) = (ring.thread?, ring.stacks.current());
     // The event is built twice, on purpose. Keeping one across `before_call` would make the
     // compiler store it on the stack, which takes longer than the rest of this loop.
     macro_rules! log {
         ($call:expr) => {{
-            memory.before_call(&ManuallyDrop::new($call), output);
+            memory.before_call(&ManuallyDrop::new($call), None, output);
             output.write_call(process, thread, $call);
         }};
     }
-    let (mut ahead, mut last) = (reader.clone(), None);
+    let (mut ahead, mut last) = (ring.reader.clone(), None);
     while let Ok(Some(mut raw)) = ahead.front()
         && raw.ticket() < bound
     {
@@ -61,6 +61,6 @@ pub(super) fn write_calls(
         ahead.pop(raw);
         last = Some(raw.ticket());
     }
-    *reader = ahead;
+    ring.reader = ahead;
     last
 }

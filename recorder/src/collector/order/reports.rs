@@ -8,6 +8,7 @@ use heapreplay_format::{Address, Event};
 use super::calls::Calls;
 use super::family::Family;
 use super::thread::ThreadRing;
+use crate::collector::blind_spots::Gap;
 use crate::collector::decode;
 use crate::collector::memory::Memory;
 use crate::collector::output::Output;
@@ -18,74 +19,60 @@ use crate::wire::hooks::Question;
 use crate::wire::kind;
 use crate::wire::segment::ImageId;
 
-/// A record, and where it comes from.
-pub(super) struct Report<'a> {
+const UNSEEN_FREES: &str = "the program emptied a mimalloc heap or a jemalloc arena at once, and the log cannot show which blocks that freed";
+
+/// A record, where it comes from, and all that it may act on.
+pub(super) struct Report<'a, 'output> {
     pub(super) raw: Raw<'a>,
     pub(super) image: ImageId,
     pub(super) process: u32,
     pub(super) thread: u32,
     pub(super) ring: &'a ThreadRing<'a>,
+    pub(super) calls: &'a mut Calls,
+    pub(super) memory: &'a mut Memory,
+    pub(super) family: &'a mut Family,
+    pub(super) output: &'a mut Output<'output>,
 }
 
-impl Report<'_> {
+impl Report<'_, '_> {
     /// Acts on the record, and logs its event if it has one.
     #[inline(never)]
-    pub(super) fn act(
-        &self,
-        calls: &mut Calls,
-        memory: &mut Memory,
-        family: &mut Family,
-        output: &mut Output<'_>,
-    ) -> Result<(), Damaged> {
-        if let Some(event) = self.interpret(calls, memory, family, output)? {
-            output.write(self.process, self.thread, event);
-        }
-        Ok(())
-    }
-
-    fn interpret(
-        &self,
-        calls: &mut Calls,
-        memory: &mut Memory,
-        family: &mut Family,
-        output: &mut Output<'_>,
-    ) -> Result<Option<Event>, Damaged> {
-        let raw = self.raw;
-        let (pid, pool) = (raw.field(0) as Pid, raw.address(0));
+    pub(super) fn act(&mut self) -> Result<(), Damaged> {
+        let (raw, memory, output) = (self.raw, &mut *self.memory, &mut *self.output);
+        let (pid, pool, family) = (raw.field(0) as Pid, raw.address(0), &mut *self.family);
+        let mut log = |event| output.write(self.process, self.thread, event);
         match raw.kind() {
             kind::START | kind::FORKED | kind::FORK_FAILED | kind::NOTHING => {}
-            kind::ALLOCATOR => return Ok(memory.set_allocator(raw.field(0), &raw.list(1))),
+            kind::ALLOCATOR => _ = memory.set_allocator(raw.field(0), &raw.list(1)).map(log),
             kind::SETTING | kind::LINKAGE | kind::ENVIRONMENT | kind::LIBC_BOUND => {
                 memory.describe(raw, output);
             }
-            kind::QUESTION | kind::HOOKED => self.take_in_file(memory, family, output),
+            kind::QUESTION => family.planner.ask(LoadedFile {
+                question: Question::from_words(raw.fields()),
+                path: OsString::from_vec(raw.bytes(8)).into(),
+                thread: self.ring.thread_id(),
+            }),
+            kind::HOOKED => self.take_in_hooks(),
             kind::OPTION => memory.set_option(raw, output),
-            kind::HEAP_MADE => _ = calls.aligned.get_or_insert_default(),
-            kind::UNSEEN_FREES => {
-                let text = "the program emptied a mimalloc heap or a jemalloc arena at once, and the log cannot show which blocks that freed";
-                return Ok(Some(Event::Note {
-                    approximate: true,
-                    text: text.into(),
-                }));
-            }
+            kind::HEAP_MADE => _ = self.calls.aligned.get_or_insert_default(),
+            kind::UNSEEN_FREES => log(Event::approximation(UNSEEN_FREES)),
             kind::MALLCTL => {
-                let process = memory
-                    .process_of(raw.field(2), output)
-                    .unwrap_or(self.process);
-                output.write(process, self.thread, decode::event(raw, 0).ok_or(Damaged)?);
+                let process = memory.process_of(raw.field(2), output);
+                let event = decode::event(raw, 0).ok_or(Damaged)?;
+                output.write(process.unwrap_or(self.process), self.thread, event);
             }
             kind::LARGE => memory.place_in_group(raw, self.thread, output),
             kind::LOOK => memory.take_in_look(decode::look(raw), output),
             kind::LAST_STATUS => memory.take_in_last_status(raw, self.ring.thread_id(), output),
-            kind::POOL_SAVE => calls.marks.save(pool, raw.field(1)),
-            kind::POOL_REWIND => self.rewind(calls, pool, raw.field(1), output),
+            kind::POOL_SAVE => self.calls.marks.save(pool, raw.field(1)),
+            kind::POOL_REWIND => self.rewind(pool, raw.field(1)),
             kind::POOL_RESET => {
-                calls.marks.reset(pool);
-                return Ok(Some(Event::PoolReset { pool }));
+                self.calls.marks.reset(pool);
+                log(Event::PoolReset { pool });
             }
             kind::POOL_DESTROY => {
-                calls.marks.destroy(pool);
-                return Ok(Some(Event::PoolDestroy { pool }));
+                self.calls.marks.destroy(pool);
+                log(Event::PoolDestroy { pool });
             }
             kind::LAUNCH => family.launch(self.image, pid, raw.text(2), raw.field(1) != 0),
             kind::LAUNCH_FAILED => {
@@ -94,69 +81,40 @@ impl Report<'_> {
             }
             kind::EXITING => family.exiting(self.image, raw.field(0) as u32),
             kind::CHILD_KILLED => family.killed(pid, raw.field(1) as u32),
-            _ => {
-                return decode::event(raw, self.ring.stacks.current())
-                    .map(Some)
-                    .ok_or(Damaged);
-            }
+            _ => log(decode::event(raw, self.ring.stacks.current()).ok_or(Damaged)?),
         }
-        Ok(None)
+        Ok(())
     }
 
-    /// Answers a question about a file, or takes note of its hooks.
-    fn take_in_file(&self, memory: &mut Memory, family: &mut Family, output: &mut Output<'_>) {
-        let [file, malloc, is_program, room] = [0, 1, 2, 3].map(|at| self.raw.field(at));
-        let mut question = Question {
-            file,
-            malloc,
-            is_program: is_program != 0,
-            room,
-            inode: [0; 4],
+    fn take_in_hooks(&mut self) {
+        let [file, malloc, is_program, outcome, bias] = self.raw.fields();
+        let copies = match self.family.planner.copies((file, malloc, is_program != 0)) {
+            Ok(copies) => copies,
+            Err(name) => return self.family.blind_spots.add(Gap::Unread, name.as_bytes()),
         };
-        if self.raw.kind() == kind::QUESTION {
-            question.inode = [4, 5, 6, 7].map(|at| self.raw.field(at));
-            let path = OsString::from_vec(self.raw.bytes(8)).into();
-            return family.planner.ask(LoadedFile {
-                question,
-                path,
-                thread: self.ring.thread_id(),
-            });
-        }
-        let finding = family.planner.copies(question);
-        let copies = finding.unwrap_or_else(|| Err("a file that took over 10 s".into()));
-        for copy in copies
-            .map_err(|name| family.blind_spots.unread(&name))
-            .unwrap_or_default()
-        {
-            memory.add_allocator(
-                &copy,
-                self.raw.field(3),
-                malloc.wrapping_add(self.raw.field(4)),
-                output,
-            );
+        for copy in copies {
+            (self.memory).add_allocator(&copy, outcome, malloc.wrapping_add(bias), self.output);
             if copy.role == Role::LinkedMalloc {
-                family.knows_own_malloc(self.image);
+                let command = self.family.command(self.image).to_vec();
+                self.family.blind_spots.knows_own_malloc(&command);
             }
         }
     }
 
-    fn rewind(&self, calls: &mut Calls, pool: Address, mark: u64, output: &mut Output<'_>) {
-        let Some(blocks) = calls.marks.rewind(pool, mark) else {
-            if !std::mem::replace(&mut calls.has_bad_rewind, true) {
-                output.warn(format!("pool {pool} was rewound to mark {mark}, which was never saved, so no block was released; call heapreplay_pool_save first"));
+    fn rewind(&mut self, pool: Address, mark: u64) {
+        let Some(blocks) = self.calls.marks.rewind(pool, mark) else {
+            if !std::mem::replace(&mut self.calls.has_bad_rewind, true) {
+                self.output.warn(format!("pool {pool} was rewound to mark {mark}, which was never saved, so no block was released; call heapreplay_pool_save first"));
             }
             return;
         };
         for address in blocks {
-            output.write_call(
-                self.process,
-                self.thread,
-                Event::Free {
-                    pool,
-                    address,
-                    size: 0,
-                },
-            );
+            let free = Event::Free {
+                pool,
+                address,
+                size: 0,
+            };
+            self.output.write_call(self.process, self.thread, free);
         }
     }
 }

@@ -29,7 +29,6 @@ impl Census {
         for mapping in mappings.iter().filter(|it| may_have_anonymous_pages(it)) {
             runs.extend(pagemap.runs(mapping.address.0..mapping.address.1)?);
         }
-        runs.retain(|&(_, holders)| holders != Holders::Swap);
         Ok(Census { mappings, runs })
     }
 

@@ -87,17 +87,15 @@ impl Inbox {
         }
     }
 
-    pub(crate) fn watch(&self, number: u32, probe: Probe) {
+    pub(crate) fn watch(&self, probe: Probe) {
         let now = Instant::now();
-        self.probes().insert(
-            number,
-            Watched {
-                probe,
-                born: now,
-                looked: now,
-                found: None,
-            },
-        );
+        let watched = Watched {
+            probe,
+            born: now,
+            looked: now,
+            found: None,
+        };
+        self.probes().insert(probe.number, watched);
     }
 
     pub(crate) fn forget(&self, number: u32) {

@@ -11,18 +11,16 @@ mod process;
 mod sharing;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 pub(super) use census::Census;
 pub(super) use inbox::{Inbox, Look, Post};
-pub(crate) use process::Subject;
-pub(super) use process::differs_much;
-use process::{Followed, LONGEST_PERIOD, SHORTEST_PERIOD};
+pub(super) use process::{Followed, differs_much};
+use process::{LONGEST_PERIOD, SHORTEST_PERIOD};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::proc::Pid;
+use crate::shared_memory::SharedMemory;
 use crate::wire::segment::ImageId;
 
 /// Statuses, censuses and looks may each take one part in this many of the time that passes.
@@ -30,23 +28,17 @@ const SHARE: u32 = 60;
 /// How much unspent time each may save up for a burst.
 const SAVINGS: Duration = Duration::from_millis(10);
 
-/// Tells the sampler of new processes. It stops once every clone is gone.
-#[derive(Clone)]
-pub(crate) struct SamplerHandle(Sender<Followed>);
-
-impl SamplerHandle {
-    /// `parent` is the image that it was forked from.
-    pub(super) fn follow(
-        &self,
-        image: ImageId,
-        parent: Option<ImageId>,
-        pid: Pid,
-        inbox: &Arc<Inbox>,
-    ) {
-        _ = self
-            .0
-            .send(Followed::new(image, parent, pid, Arc::downgrade(inbox)));
-    }
+/// Starts the sampler's thread, which follows each process that it is sent. It stops once every
+/// sender is gone, or the recording has stopped.
+pub(crate) fn start(memory: &'static SharedMemory) -> Sender<Followed> {
+    let (sender, newcomers) = mpsc::channel();
+    let sampler = Sampler {
+        memory,
+        newcomers,
+        processes: Vec::new(),
+    };
+    std::thread::spawn(|| sampler.run());
+    sender
 }
 
 /// Processor time that has been spent. It is a debt, which is paid off as time passes.
@@ -67,31 +59,18 @@ impl Spending {
     }
 }
 
-pub(crate) struct Sampler<'a> {
-    subject: Subject<'a>,
+struct Sampler {
+    memory: &'static SharedMemory,
     newcomers: Receiver<Followed>,
     /// Parents come before their children.
     processes: Vec<Followed>,
 }
 
-impl<'a> Sampler<'a> {
-    pub(crate) fn new(subject: Subject<'a>) -> (Sampler<'a>, SamplerHandle) {
-        let (handle, newcomers) = mpsc::channel();
-        (
-            Sampler {
-                subject,
-                newcomers,
-                processes: Vec::new(),
-            },
-            SamplerHandle(handle),
-        )
-    }
-
-    /// Samples until its handles are gone, or the recording has stopped.
-    pub(crate) fn run(mut self) {
+impl Sampler {
+    fn run(mut self) {
         let [mut statuses, mut censuses, mut looks] = <[Spending; 3]>::default();
         let mut last = Instant::now();
-        while !self.subject.segment.is_closed() {
+        while !self.memory.segment().is_closed() {
             let now = Instant::now();
             for spending in [&mut statuses, &mut censuses, &mut looks] {
                 spending.0 = spending.0.saturating_sub((now - last) / SHARE);
@@ -103,12 +82,12 @@ impl<'a> Sampler<'a> {
                     .processes
                     .iter_mut()
                     .filter(|process| process.due <= now);
-                statuses.on(|| due.for_each(|process| process.sample(self.subject, false, now)));
+                statuses.on(|| due.for_each(|process| process.sample(self.memory, false, now)));
             }
             while censuses.has_room()
                 && let Some(process) = longest_without_census(&mut self.processes, now)
             {
-                censuses.on(|| process.sample(self.subject, true, now));
+                censuses.on(|| process.sample(self.memory, true, now));
                 families.push(process.family);
             }
             censuses.on(|| self.divide_shared_pages(&families));
@@ -157,13 +136,13 @@ impl<'a> Sampler<'a> {
             for (index, process) in self.processes.iter().enumerate() {
                 due.extend(process.due_probes(now).into_iter().map(|it| (index, it)));
             }
-            due.sort_by_key(|(_, (_, watched))| watched.looked);
+            due.sort_by_key(|(_, watched)| watched.looked);
         });
-        for (index, (number, watched)) in due {
+        for (index, watched) in due {
             if !spending.has_room() {
                 return;
             }
-            spending.on(|| self.processes[index].look(self.subject, number, watched.probe, now));
+            spending.on(|| self.processes[index].look(self.memory, watched.probe, now));
         }
     }
 
@@ -195,7 +174,7 @@ impl<'a> Sampler<'a> {
             }
         }
         if to_all || self.processes.iter().any(|it| it.changed == now) {
-            self.subject.segment.wake_collector();
+            self.memory.segment().wake_collector();
         }
     }
 }

@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use super::census::{Census, outer_pid};
 use super::inbox::{Inbox, Look, Post, Sample, Watched};
 use crate::collector::proc::{self, Holders, Pagemap, Pid, Status};
+use crate::shared_memory::SharedMemory;
 use crate::wire::probe::{Probe, Run};
-use crate::wire::segment::{ImageId, Segment};
+use crate::wire::segment::ImageId;
 use crate::wire::sys::Unreadable;
 
 /// A process or a probe is read at this fraction of its age. For a process, that is at least as often
@@ -35,14 +36,8 @@ fn has_changed(new: &Status, old: &Status) -> bool {
     differs_much(new.anonymous, old.anonymous) || differs_much(new.peak_resident, old.peak_resident)
 }
 
-/// The recording that the processes belong to.
-#[derive(Clone, Copy)]
-pub(crate) struct Subject<'a> {
-    pub(crate) segment: &'a Segment,
-    pub(crate) segment_id: u64,
-}
-
-pub(super) struct Followed {
+/// A process that the sampler follows.
+pub(crate) struct Followed {
     pub(super) image: ImageId,
     pub(super) parent: Option<ImageId>,
     /// The image that it descends from by forks alone, or else its own.
@@ -76,7 +71,8 @@ pub(super) struct Followed {
 }
 
 impl Followed {
-    pub(super) fn new(
+    /// `parent` is the image that it was forked from.
+    pub(crate) fn new(
         image: ImageId,
         parent: Option<ImageId>,
         pid: Pid,
@@ -130,15 +126,15 @@ impl Followed {
 
     /// Runs `read` with one of the process's running threads, as the first may have ended. Gives
     /// nothing if the thread then ends or execs, as its files were cut short or are another program's.
-    fn through_thread<T>(&self, segment: &Segment, read: impl FnOnce(Pid) -> T) -> Option<T> {
-        let slot = segment.running_slots(self.image).next()?;
+    fn through_thread<T>(&self, memory: &SharedMemory, read: impl FnOnce(Pid) -> T) -> Option<T> {
+        let slot = memory.segment().running_slots(self.image).next()?;
         let thread = slot.thread_id.load(Ordering::Relaxed);
         let result = read(self.outer_pid.unwrap_or(thread));
         (slot.is_running_in(self.image) && slot.thread_id.load(Ordering::Relaxed) == thread)
             .then_some(result)
     }
 
-    pub(super) fn sample(&mut self, subject: Subject<'_>, with_census: bool, now: Instant) {
+    pub(super) fn sample(&mut self, memory: &SharedMemory, with_census: bool, now: Instant) {
         let period = ((now - self.began) / PERIOD_DIVISOR).clamp(SHORTEST_PERIOD, CHANGING_PERIOD);
         self.due = now + ((now - self.changed) / PERIOD_DIVISOR).clamp(period, LONGEST_PERIOD);
         if let Some(parent) = self.parent_pid.take() {
@@ -159,29 +155,25 @@ impl Followed {
         if !with_census && cpu_micros.is_some() && cpu_micros == self.cpu_micros {
             return;
         }
-        inbox
-            .censuses_under_way
-            .fetch_add(with_census.into(), Ordering::SeqCst);
-        let Some(mut sample) = self.through_thread(subject.segment, |thread| Sample {
+        let under_way = &inbox.censuses_under_way;
+        under_way.fetch_add(with_census.into(), Ordering::SeqCst);
+        let Some(mut sample) = self.through_thread(memory, |thread| Sample {
             thread,
-            census: with_census.then(|| Census::take(thread, subject.segment_id)),
+            census: with_census.then(|| Census::take(thread, memory.id)),
             status: Status::read(thread).ok(),
             cpu_micros,
         }) else {
-            inbox
-                .censuses_under_way
-                .fetch_sub(with_census.into(), Ordering::SeqCst);
+            under_way.fetch_sub(with_census.into(), Ordering::SeqCst);
             return;
         };
         if matches!(sample.census, Some(Err(_))) && !self.is_recognised && self.outer_pid.is_none()
         {
-            let found =
-                self.through_thread(subject.segment, |_| outer_pid(self.pid, subject.segment_id));
+            let found = self.through_thread(memory, |_| outer_pid(self.pid, memory.id));
             // The failure stands only if the process ran all through a search that did not find it.
             if found != Some(None) {
                 self.outer_pid = found.flatten();
                 self.counted.take_if(|_| found.is_some());
-                inbox.censuses_under_way.fetch_sub(1, Ordering::SeqCst);
+                under_way.fetch_sub(1, Ordering::SeqCst);
                 return;
             }
         }
@@ -194,8 +186,8 @@ impl Followed {
             (sample.status, sample.cpu_micros) = (None, None);
         }
         let status = sample.status.unwrap_or(self.status);
-        if status.filters > subject.segment.header.filters.load(Ordering::Relaxed) {
-            let slots = subject.segment.running_slots(self.image);
+        if status.filters > memory.segment().header.filters.load(Ordering::Relaxed) {
+            let slots = memory.segment().running_slots(self.image);
             slots.for_each(|slot| slot.is_filtered.store(1, Ordering::Relaxed));
         }
         if has_changed(&status, &self.status) {
@@ -212,41 +204,35 @@ impl Followed {
     }
 
     /// The probes that may have been used since they were last looked at, and are due for a look.
-    pub(super) fn due_probes(&self, now: Instant) -> Vec<(u32, Watched)> {
+    pub(super) fn due_probes(&self, now: Instant) -> Vec<Watched> {
         let is_due = |it: &Watched| {
             let period = ((now - it.born) / PERIOD_DIVISOR).max(SHORTEST_PERIOD);
             now - it.looked >= period && (it.found.is_none() || self.ran > it.looked)
         };
-        let inbox = self
-            .inbox
-            .upgrade()
-            .filter(|_| self.is_recognised && !self.is_hidden);
-        inbox.map_or(Vec::new(), |inbox| {
-            let probes = inbox.probes();
-            let due = probes.iter().filter(|(_, it)| is_due(it));
-            due.map(|(&number, &it)| (number, it)).collect()
-        })
+        match self.inbox.upgrade() {
+            Some(inbox) if self.is_recognised && !self.is_hidden => {
+                inbox.probes().values().copied().filter(is_due).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
-    pub(super) fn look(&mut self, subject: Subject<'_>, number: u32, probe: Probe, now: Instant) {
+    pub(super) fn look(&mut self, memory: &SharedMemory, probe: Probe, now: Instant) {
         let look = |thread| {
             let runs = Pagemap::open(thread)
                 .and_then(|mut it| it.runs(probe.addresses()))
                 .ok()?;
-            // To read a page in swap would bring it back.
-            let resident = runs.into_iter().filter(|run| run.1 != Holders::Swap);
-            let runs = resident.map(|(addresses, holders)| Run {
+            let runs = runs.into_iter().map(|(addresses, holders)| Run {
                 addresses,
                 is_written: holders == Holders::One,
             });
             // Unlike `process_vm_readv`, this file does not copy a page that a fork has shared.
-            let memory = File::open(format!("/proc/{thread}/mem"));
+            let file = File::open(format!("/proc/{thread}/mem"));
             let read = |address, words: &mut [u64]| {
-                let memory = memory.as_ref().map_err(|_| Unreadable::Process)?;
+                let file = file.as_ref().map_err(|_| Unreadable::Process)?;
                 // SAFETY: any words are valid bytes, and any bytes valid words.
                 let (_, bytes, _) = unsafe { words.align_to_mut() };
-                memory
-                    .read_exact_at(bytes, address)
+                file.read_exact_at(bytes, address)
                     .map_err(|_| Unreadable::Page)
             };
             let mut found = Vec::new();
@@ -254,7 +240,7 @@ impl Followed {
                 .look(runs, &mut [0; _], read, |part| found.push(part))
                 .then_some(found)
         };
-        let found = self.through_thread(subject.segment, look).flatten();
+        let found = self.through_thread(memory, look).flatten();
         let Some(inbox) = self.inbox.upgrade() else {
             return;
         };
@@ -263,7 +249,7 @@ impl Followed {
             .flatten()
             .map(|it| it.offsets.end - it.offsets.start);
         let (bytes, mut probes) = (sizes.sum(), inbox.probes());
-        let Some(watched) = probes.get_mut(&number) else {
+        let Some(watched) = probes.get_mut(&probe.number) else {
             return;
         };
         watched.looked = now;
@@ -272,13 +258,13 @@ impl Followed {
         {
             self.unsent.looks.push(Look {
                 address: probe.address,
-                number,
+                number: probe.number,
                 found,
             });
             self.changed = now;
         }
         if bytes == probe.size {
-            probes.remove(&number);
+            probes.remove(&probe.number);
         }
     }
 }

@@ -1,14 +1,11 @@
 //! Large blocks whose use the log shows page by page. What is never touched takes no memory.
 
 use hashbrown::HashMap;
-use heapreplay_format::Address;
+use heapreplay_format::{Address, Event};
 
 use super::summary::Discard;
 use super::translator::{Translated, Translator};
 use super::{Block, Op, Slot};
-
-/// The most of a rewrite that counts, which bounds the steps that one record makes.
-const MAX_REWRITE_BYTES: u64 = 16 << 10;
 
 #[derive(Clone)]
 pub(super) struct Touches {
@@ -99,7 +96,7 @@ impl Translator {
             return self.discard(Discard::Detail);
         };
         let start = named.0.saturating_add(offset);
-        let end = start.saturating_add(size.min(MAX_REWRITE_BYTES));
+        let end = start.saturating_add(size.min(Event::MAX_REWRITE_BYTES));
         let mut address = named.0;
         while address < end {
             let starts = &self.pools.entries[pool].blocks.starts;
@@ -107,7 +104,7 @@ impl Translator {
             let reached = block.map_or(address, |it| it.end());
             if let Some(block) = block.filter(|_| reached > start) {
                 // The next record will not name a small block that reaches into its pages.
-                let is_whole = is_dense && block.size < MAX_REWRITE_BYTES;
+                let is_whole = is_dense && block.size < Event::MAX_REWRITE_BYTES;
                 let offset = start.saturating_sub(address);
                 let size = if is_whole { reached } else { reached.min(end) } - address - offset;
                 self.emit(Op::Rewrite {
