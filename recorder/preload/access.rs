@@ -5,12 +5,12 @@
 //! its user or its namespaces first opens the file, a sealed copy of this library, and the answers about
 //! hooks. Those descriptors are *carried*: its programs inherit them, and nobody else gains anything.
 
-use core::ffi::{CStr, c_void};
+use core::ffi::c_void;
 use core::ops::RangeInclusive;
 
-use crate::arch::entry_points::{call, system_call};
+use crate::files::{O_RDONLY, O_RDWR, close, control, first_words, with_path};
 use crate::wire::hooks::Answers;
-use crate::wire::segment::{CARRIED_LIBRARY, Segment};
+use crate::wire::segment::Segment;
 use crate::wire::sys;
 
 unsafe extern "C" {
@@ -21,12 +21,8 @@ unsafe extern "C" {
 const RINGS: u64 = 1000;
 const LIBRARY: u64 = 1001;
 const ANSWERS: u64 = 1002;
-pub(crate) const LIBRARY_PATH: &CStr = CARRIED_LIBRARY;
 
 pub(crate) const CARRIED: RangeInclusive<u32> = RINGS as u32..=ANSWERS as u32;
-
-const O_RDONLY: u64 = 0;
-const O_RDWR: u64 = 2;
 
 /// The fields of the session's variable.
 #[derive(Clone, Copy)]
@@ -43,52 +39,6 @@ fn number<T: core::str::FromStr>(field: &[u8]) -> Option<T> {
     str::from_utf8(field).ok()?.parse().ok()
 }
 
-/// Runs `work` on an open file, whose path is in parts. In another pid namespace, that may lead to anything.
-fn with_file<T>(path: &[&[u8]], mode: u64, work: impl FnOnce(u64) -> Option<T>) -> Option<T> {
-    const AT_FDCWD: u64 = -100_i64 as u64;
-    const NOCTTY_NONBLOCK_CLOEXEC: u64 = 0o2_004_400;
-    let mut name = [0_u8; 512];
-    for (at, &byte) in path.iter().copied().flatten().enumerate() {
-        *name[..511].get_mut(at)? = byte;
-    }
-    let arguments = [
-        AT_FDCWD,
-        name.as_ptr() as u64,
-        mode | NOCTTY_NONBLOCK_CLOEXEC,
-        0,
-        0,
-        0,
-    ];
-    // SAFETY: the kernel only reads the name.
-    let file = u64::try_from(unsafe { system_call(call::OPENAT, arguments) }).ok()?;
-    let result = work(file);
-    close(file);
-    result
-}
-
-fn close(file: u64) {
-    // SAFETY: each caller has just made this descriptor.
-    unsafe { system_call(call::CLOSE, [file, 0, 0, 0, 0, 0]) };
-}
-
-fn control(file: u64, command: u64, argument: u64) -> i64 {
-    // SAFETY: the commands that we give take no address.
-    unsafe { system_call(call::FCNTL, [file, command, argument, 0, 0, 0]) }
-}
-
-/// They are zeros where the file has none.
-fn first_words<const N: usize>(file: u64) -> [u64; N] {
-    let mut words = [0; N];
-    // SAFETY: the kernel writes only to `words`.
-    unsafe {
-        system_call(
-            call::PREAD,
-            [file, words.as_mut_ptr() as u64, 8 * N as u64, 0, 0, 0],
-        )
-    };
-    words
-}
-
 /// Whether the program of this name, in the first of the `folders` that has it, needs no loader.
 pub(crate) fn is_static(name: &[u8], folders: Option<&[u8]>) -> bool {
     const PT_INTERP: u32 = 3;
@@ -99,9 +49,9 @@ pub(crate) fn is_static(name: &[u8], folders: Option<&[u8]>) -> bool {
         Some(words[0].to_le_bytes().starts_with(b"\x7fELF\x02") && kinds.all(|it| it != PT_INTERP))
     };
     let found = match folders.filter(|_| !name.contains(&b'/')) {
-        None => with_file(&[name], O_RDONLY, lacks_loader),
+        None => with_path(&[name], O_RDONLY, lacks_loader),
         Some(folders) => (folders.split(|&byte| byte == b':'))
-            .find_map(|folder| with_file(&[folder, b"/", name], O_RDONLY, lacks_loader)),
+            .find_map(|folder| with_path(&[folder, b"/", name], O_RDONLY, lacks_loader)),
     };
     found == Some(true)
 }
@@ -134,7 +84,8 @@ impl<'a> Pass<'a> {
         })
     }
 
-    /// Whether it is the rings or the answers, which both begin with the key.
+    /// Whether it is the rings or the answers, which both begin with the key. In another pid namespace,
+    /// their paths may lead to anything.
     fn has_key(self, file: u64) -> bool {
         const F_SEAL_SHRINK: i64 = 2;
         has_seal(file, F_SEAL_SHRINK) && first_words(file) == [self.key]
@@ -149,7 +100,7 @@ impl<'a> Pass<'a> {
                     self.has_key(file)
                         .then(|| sys::map_file(file as _, size, is_writable))?
                 };
-                return map(carried).or_else(|| with_file(&[place], mode, map));
+                return map(carried).or_else(|| with_path(&[place], mode, map));
             };
             let address = sys::attach(id, is_writable)?;
             // SAFETY: any segment has a first word.
@@ -187,7 +138,7 @@ impl<'a> Pass<'a> {
         // Once the rings have shown the key, the other paths are known to lead to `record` too.
         let all = [self.rings, self.sealed_library, self.answers];
         all.into_iter().zip(RINGS..).try_for_each(|(path, place)| {
-            with_file(&[path], mode_of(place), |file| {
+            with_path(&[path], mode_of(place), |file| {
                 (place != RINGS || self.has_key(file)).then(|| copy_to(file, place))?
             })
         });

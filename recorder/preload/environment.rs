@@ -5,9 +5,9 @@ use core::ffi::{c_char, c_int};
 use core::ptr::null;
 use core::slice;
 
-use crate::access::{LIBRARY_PATH, Pass};
+use crate::access::Pass;
 use crate::c_strings::{Strings, bytes, entries};
-use crate::wire::segment::{SESSION_VARIABLE, Segment};
+use crate::wire::segment::{CARRIED_LIBRARY, SESSION_VARIABLE, Segment};
 use crate::wire::sys;
 
 unsafe extern "C" {
@@ -93,7 +93,7 @@ fn loadable(pass: Pass<'static>, may_change_user: bool) -> Option<&'static [u8]>
         |path: &&[u8]| sys::keeping_errno(|| unsafe { access(path.as_ptr().cast(), R_OK) } == 0);
     let carried = || {
         pass.is_carried()
-            .then_some(LIBRARY_PATH.to_bytes())
+            .then_some(CARRIED_LIBRARY.to_bytes())
             .filter(is_readable)
     };
     let usual = || Some(pass.library).filter(is_readable);
@@ -110,7 +110,7 @@ fn loadable(pass: Pass<'static>, may_change_user: bool) -> Option<&'static [u8]>
 /// # Safety
 /// `environment` must be as `execve` needs it.
 pub(crate) unsafe fn forget_closed_library(environment: Strings) {
-    let path = LIBRARY_PATH.to_bytes();
+    let path = CARRIED_LIBRARY.to_bytes();
     // SAFETY: the caller says so.
     for &entry in unsafe { entries(environment) } {
         // SAFETY: each entry is a C string.
@@ -151,7 +151,7 @@ pub(crate) unsafe fn handing_on<T>(
         .filter(|_| !is_over)
         .and_then(|it| loadable(it, may_change_user));
     let is_ours = |path: &[u8]| {
-        path == LIBRARY_PATH.to_bytes() || pass().is_some_and(|it| it.library == path)
+        path == CARRIED_LIBRARY.to_bytes() || pass().is_some_and(|it| it.library == path)
     };
     let preloads = texts
         .clone()

@@ -39,10 +39,8 @@ pub(crate) fn report(session: Session, malloc: *mut c_void) {
     let (name, version): (&[u8], &[u8]) = unsafe {
         if is_the_allocators(jemalloc) && real::linked_in_malloc().is_none() {
             mallctl::intercept(jemalloc);
-            (
-                b"jemalloc",
-                bytes(mallctl::loaded().read(c"version", null()).unwrap_or(null())),
-            )
+            let version = mallctl::loaded().read(c"version", null());
+            (b"jemalloc", bytes(version.unwrap_or(null())))
         } else if is_the_allocators(mimalloc) {
             let number = transmute::<*mut c_void, extern "C" fn() -> c_int>(mimalloc)();
             // Before 1.8 and 2.1, it never sees a setting that comes later in the environment.
@@ -65,13 +63,17 @@ pub(crate) fn report(session: Session, malloc: *mut c_void) {
         }
     };
     let parts = [name, version, real::path_of(malloc)];
-    session.write_texts(kind::ALLOCATOR, [malloc as u64], parts.into_iter());
+    session
+        .log()
+        .write_list(kind::ALLOCATOR, [malloc as u64], parts);
 
     let symbol = weak_symbol!(malloc_conf).cast::<*const c_char>();
     // SAFETY: jemalloc documents the symbol as a C string or null.
     let options = unsafe { bytes(symbol.as_ref().copied().unwrap_or(null())) };
     if !options.is_empty() {
-        session.write_texts(kind::SETTING, [1], [b"malloc_conf", options].into_iter());
+        session
+            .log()
+            .write_list(kind::SETTING, [1], [b"malloc_conf", options]);
     }
     for (index, entry) in environment::first_variables().enumerate() {
         let mut parts = entry.splitn(2, |&byte| byte == b'=');
@@ -102,11 +104,13 @@ fn reader_of(variable: &[u8]) -> Option<&'static [u8]> {
 fn write_variable(session: Session, variable: &[u8], value: &[u8], is_read: bool) {
     let is_tunables = variable == b"GLIBC_TUNABLES";
     let fields = [u64::from(is_read && !is_tunables)];
-    session.write_texts(kind::SETTING, fields, [variable, value].into_iter());
+    session
+        .log()
+        .write_list(kind::SETTING, fields, [variable, value]);
     let tunables = value.split(|&byte| byte == b':');
     let of_malloc = tunables.filter(|tunable| tunable.starts_with(b"glibc.malloc."));
     if is_read && is_tunables && of_malloc.clone().next().is_some() {
         let parts = core::iter::once(variable).chain(of_malloc);
-        session.write_texts(kind::SETTING, [1], parts);
+        session.log().write_list(kind::SETTING, [1], parts);
     }
 }

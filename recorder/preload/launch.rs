@@ -12,7 +12,7 @@ use crate::arch::weak_symbol;
 use crate::c_strings::{Strings, bytes, entries};
 use crate::environment::{forget_closed_library, handing_on};
 use crate::real::{self, Block};
-use crate::redirect::{Replacement, redirect};
+use crate::redirect::redirect;
 use crate::session::Session;
 use crate::wire::{kind, sys};
 use crate::{confinement, lifecycle, sandbox};
@@ -22,11 +22,8 @@ unsafe extern "C" {
 }
 
 fn announce(session: Session, pid: u64, name: &[u8]) {
-    session.write_text(
-        kind::LAUNCH,
-        [pid, sandbox::is_filtered(session).into()],
-        name,
-    );
+    let is_filtered = sandbox::is_filtered(session).into();
+    (session.log()).write_text(kind::LAUNCH, [pid, is_filtered], name);
 }
 
 unsafe fn exec(
@@ -55,60 +52,26 @@ unsafe fn exec(
     result
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn execve(
-    path: *const c_char,
-    arguments: Strings,
-    environment: Strings,
-) -> c_int {
-    // SAFETY: these are the caller's arguments.
-    unsafe {
-        exec(path, false, environment, |environment| {
-            real::execve(path, arguments, environment)
-        })
-    }
+/// Defines each function to run the real one through [`exec`], with the arguments given after it.
+macro_rules! execs {
+    ($(fn $name:ident($($argument:ident: $sort:ty),*) => ($program:expr, $searches_path:expr, $environment:ident);)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $sort),*) -> c_int {
+            // SAFETY: these are the caller's arguments.
+            unsafe { exec($program, $searches_path, $environment, |$environment| real::$name($($argument),*)) }
+        }
+    )*};
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn execvpe(
-    file: *const c_char,
-    arguments: Strings,
-    environment: Strings,
-) -> c_int {
-    // SAFETY: these are the caller's arguments.
-    unsafe {
-        exec(file, true, environment, |environment| {
-            real::execvpe(file, arguments, environment)
-        })
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn fexecve(fd: c_int, arguments: Strings, environment: Strings) -> c_int {
-    // SAFETY: these are the caller's arguments.
-    unsafe {
-        let name = entries(arguments).first().copied().unwrap_or_default();
-        exec(name, false, environment, |environment| {
-            real::fexecve(fd, arguments, environment)
-        })
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn execveat(
-    fd: c_int,
-    path: *const c_char,
-    arguments: Strings,
-    environment: Strings,
-    flags: c_int,
-) -> c_int {
-    // SAFETY: these are the caller's arguments.
-    unsafe {
-        let name = entries(arguments).first().copied().unwrap_or(path);
-        exec(name, false, environment, |environment| {
-            real::execveat(fd, path, arguments, environment, flags)
-        })
-    }
+execs! {
+    fn execve(path: *const c_char, arguments: Strings, environment: Strings)
+        => (path, false, environment);
+    fn execvpe(file: *const c_char, arguments: Strings, environment: Strings)
+        => (file, true, environment);
+    fn fexecve(fd: c_int, arguments: Strings, environment: Strings)
+        => (entries(arguments).first().copied().unwrap_or_default(), false, environment);
+    fn execveat(fd: c_int, path: *const c_char, arguments: Strings, environment: Strings, flags: c_int)
+        => (entries(arguments).first().copied().unwrap_or(path), false, environment);
 }
 
 #[unsafe(no_mangle)]
@@ -135,33 +98,9 @@ list_as_array!(execl => execv);
 list_as_array!(execlp => execvp);
 list_as_array!(execle => execv_with_environment_after_arguments);
 
-/// Runs `call`, which starts `name` with the environment that it is given and returns 0 if it did.
-unsafe fn spawn(
-    name: *const c_char,
-    searches_path: bool,
-    environment: Strings,
-    call: impl FnOnce(Strings) -> c_int,
-    child: impl FnOnce() -> c_int,
-) -> c_int {
-    let Some(session) = Session::current_or_past() else {
-        return call(environment);
-    };
-    // SAFETY: the caller gives a C string and an environment.
-    let error = unsafe {
-        let may_change_user = confinement::before_launch(bytes(name), searches_path);
-        handing_on(session.producer.segment, environment, may_change_user, call)
-    };
-    if error == 0
-        && let pid @ 1.. = child()
-    {
-        // SAFETY: the caller gives a C string.
-        announce(session, pid as u64, unsafe { bytes(name) });
-    }
-    error
-}
-
+/// Defines each function to call the real one, which gives the child's descriptor or else its pid.
 macro_rules! spawns {
-    ($($(#[$export:meta])? $name:ident: $real:expr, $pid_of:expr;)*) => {$(
+    ($($(#[$export:meta])? $name:ident: $real:expr, gives_descriptor = $gives_descriptor:literal;)*) => {$(
         $(#[$export])?
         unsafe extern "C" fn $name(
             child: *mut c_int,
@@ -174,14 +113,20 @@ macro_rules! spawns {
             // SAFETY: these are the caller's arguments.
             unsafe {
                 let mut unwanted = 0;
-                let child = if child.is_null() && $pid_of.is_none() { &raw mut unwanted } else { child };
+                let child = if child.is_null() && !$gives_descriptor { &raw mut unwanted } else { child };
                 let call = |environment| $real(child, name, actions, attributes, arguments, environment);
-                let pid = || match ($pid_of, child.as_ref()) {
-                    (None, Some(&pid)) => pid,
-                    (Some::<fn(c_int) -> c_int>(pid_of), Some(&descriptor)) => pid_of(descriptor),
-                    (_, None) => 0,
+                let Some(session) = Session::current_or_past() else {
+                    return call(environment);
                 };
-                spawn(name, stringify!($name).ends_with('p'), environment, call, pid)
+                let may_change_user = confinement::before_launch(bytes(name), stringify!($name).ends_with('p'));
+                let error = handing_on(session.producer.segment, environment, may_change_user, call);
+                if error == 0
+                    && let Some(&child) = child.as_ref()
+                    && let pid @ 1.. = if $gives_descriptor { pid_of(child) } else { child }
+                {
+                    announce(session, pid as u64, bytes(name));
+                }
+                error
             }
         }
     )*};
@@ -190,35 +135,26 @@ macro_rules! spawns {
 type Spawn =
     unsafe extern "C" fn(*mut c_int, *const c_char, Block, Block, Strings, Strings) -> c_int;
 
-/// The function that turns what a spawn returns into a pid. `None` if it returns the pid itself.
-const GIVES_PID: Option<fn(c_int) -> c_int> = None;
-const GIVES_DESCRIPTOR: Option<fn(c_int) -> c_int> = Some(|descriptor| {
+fn pid_of(descriptor: c_int) -> c_int {
     // SAFETY: the symbol is null or this function.
     let pid_of: Option<extern "C" fn(c_int) -> c_int> =
         unsafe { transmute(weak_symbol!(pidfd_getpid)) };
     pid_of.map_or(0, |pid_of| sys::keeping_errno(|| pid_of(descriptor)))
-});
+}
 
 spawns! {
-    #[unsafe(no_mangle)] posix_spawn: real::posix_spawn, GIVES_PID;
-    #[unsafe(no_mangle)] posix_spawnp: real::posix_spawnp, GIVES_PID;
-    pidfd_spawn: transmute::<Block, Spawn>(weak_symbol!(pidfd_spawn)), GIVES_DESCRIPTOR;
-    pidfd_spawnp: transmute::<Block, Spawn>(weak_symbol!(pidfd_spawnp)), GIVES_DESCRIPTOR;
+    #[unsafe(no_mangle)] posix_spawn: real::posix_spawn, gives_descriptor = false;
+    #[unsafe(no_mangle)] posix_spawnp: real::posix_spawnp, gives_descriptor = false;
+    pidfd_spawn: transmute::<Block, Spawn>(weak_symbol!(pidfd_spawn)), gives_descriptor = true;
+    pidfd_spawnp: transmute::<Block, Spawn>(weak_symbol!(pidfd_spawnp)), gives_descriptor = true;
 }
 
 /// glibc has these from 2.39 on. Programs test for them, so they cannot simply be exported.
 pub(crate) fn intercept_pidfd_spawn() {
+    let (by_path, by_name) = (weak_symbol!(pidfd_spawn), weak_symbol!(pidfd_spawnp));
     let replacements = [
-        Replacement {
-            name: c"pidfd_spawn",
-            old: weak_symbol!(pidfd_spawn),
-            new: pidfd_spawn as Block,
-        },
-        Replacement {
-            name: c"pidfd_spawnp",
-            old: weak_symbol!(pidfd_spawnp),
-            new: pidfd_spawnp as Block,
-        },
+        (c"pidfd_spawn", by_path, pidfd_spawn as Block),
+        (c"pidfd_spawnp", by_name, pidfd_spawnp as Block),
     ];
     // SAFETY: each has the contract of the function that it passes its calls on to.
     unsafe { redirect(&replacements) };

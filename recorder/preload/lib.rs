@@ -23,6 +23,7 @@ mod confinement;
 mod cpp;
 mod early;
 mod environment;
+mod files;
 mod hooks;
 mod identity;
 mod launch;

@@ -55,16 +55,13 @@ pub(crate) fn register_handlers() {
 extern "C" fn before_fork() {
     if let Some(session) = Session::current() {
         probes::before_fork(session);
-        session.producer.before_fork(&session.local.thread);
+        session.log().before_fork();
     }
 }
 
 extern "C" fn after_fork() {
     if let Some(session) = Session::current() {
-        session
-            .local
-            .last_fork
-            .set(session.producer.after_fork(&session.local.thread));
+        session.local.last_fork.set(session.log().after_fork());
     }
 }
 
@@ -86,7 +83,11 @@ pub(crate) fn before_end(session: Session) {
         let micros = sys::read_clock(CLOCK_PROCESS_CPUTIME_ID)
             .unwrap_or_default()
             .as_micros();
-        let write = |text: &[u8]| session.write_text(kind::LAST_STATUS, [micros as u64], text);
+        let write = |text: &[u8]| {
+            session
+                .log()
+                .write_text(kind::LAST_STATUS, [micros as u64], text)
+        };
         status::read(write);
         write(b"");
     });

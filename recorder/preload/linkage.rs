@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::objects::{self, Object};
 use crate::real::{self, Block};
-use crate::redirect::{self, Replacement, redirect_lookups};
+use crate::redirect::{self, redirect_lookups};
 use crate::session::Session;
 use crate::wire::kind;
 use crate::wire::segment::SESSION_VARIABLE;
@@ -42,11 +42,15 @@ pub(crate) fn report(session: Session, malloc: *mut c_void) {
         || uses_own_interface
         || (has_linked_malloc && needs_libcxx);
     let flags = [needs_libstdcxx, has_linked_malloc, is_tied].map(u64::from);
-    session.write_text(kind::LINKAGE, flags, real::programs_path());
+    session
+        .log()
+        .write_text(kind::LINKAGE, flags, real::programs_path());
 
     let is_ours = |entry: &&[u8]| entry.starts_with(SESSION_VARIABLE.as_bytes());
     let variables = environment::first_variables().filter(|it| !is_ours(it));
-    session.write_texts(kind::ENVIRONMENT, [variables.count() as u64], preloads);
+    session
+        .log()
+        .write_list(kind::ENVIRONMENT, [variables.count() as u64], preloads);
 }
 
 /// Whether it has a `malloc`, and is neither the C library nor the loader.
@@ -112,32 +116,17 @@ libc_bound! {
 /// `RTLD_DEEPBIND`. `allocator` is the `malloc` that serves the program.
 pub(crate) fn intercept_lookups_in_libc(allocator: Block) {
     macro_rules! replacements {
-        ($($name:ident),*; $($reporting:ident),*) => {
-            [$(Replacement {
-                name: real::$name::REAL.name,
-                old: real::$name::REAL.address(),
-                new: malloc::$name as Block,
-            },)* $(Replacement {
-                name: real::$reporting::REAL.name,
-                old: real::$reporting::REAL.address(),
-                new: $reporting as Block,
-            }),*]
+        ($($module:ident: $($name:ident)*;)*) => {
+            [$($((real::$name::REAL.name, real::$name::REAL.address(), $module::$name as Block),)*)*]
         };
     }
     // If the program runs on another allocator, the C library's `malloc` is a separate heap, which
     // is not recorded.
     if real::is_in_libc(allocator) && real::allocator_is_libcs() {
-        let replacements = replacements![
-            posix_memalign,
-            aligned_alloc,
-            memalign,
-            valloc,
-            pvalloc,
-            malloc_usable_size,
-            mallopt,
-            malloc_trim;
-            malloc, calloc, realloc, free
-        ];
+        let replacements = replacements! {
+            self: malloc calloc realloc free;
+            malloc: posix_memalign aligned_alloc memalign valloc pvalloc malloc_usable_size mallopt malloc_trim;
+        };
         // SAFETY: each has the contract of the function that it passes its calls on to.
         unsafe { redirect_lookups(&replacements) };
     }

@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicPtr, Ordering};
 use crate::arch::weak_symbol;
 use crate::c_strings::{bytes, decimal};
 use crate::real::Block;
-use crate::redirect::{Replacement, redirect};
+use crate::redirect::redirect;
 use crate::session::Session;
 use crate::wire::kind;
 
@@ -21,7 +21,6 @@ type ByMib = unsafe extern "C" fn(*const usize, usize, Block, *mut usize, Block,
 type NameToMib = unsafe extern "C" fn(*const c_char, *mut usize, *mut usize) -> c_int;
 
 static BY_NAME: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-static BY_MIB: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 
 /// The controls that are recorded. Arena 0 stands for any arena.
 const CONTROLS: [&CStr; 11] = [
@@ -43,20 +42,10 @@ const CONTROLS: [&CStr; 11] = [
 /// # Safety
 /// The address must be that of jemalloc's function.
 pub(crate) unsafe fn intercept(address: *mut c_void) {
-    let by_mib_address = weak_symbol!(mallctlbymib);
     BY_NAME.store(address, Ordering::Relaxed);
-    BY_MIB.store(by_mib_address, Ordering::Relaxed);
     let replacements = [
-        Replacement {
-            name: c"mallctl",
-            old: address,
-            new: by_name as ByName as _,
-        },
-        Replacement {
-            name: c"mallctlbymib",
-            old: by_mib_address,
-            new: by_mib as ByMib as _,
-        },
+        (c"mallctl", address, by_name as ByName as _),
+        (c"mallctlbymib", weak_symbol!(mallctlbymib), by_mib as _),
     ];
     let can_name_mibs = !weak_symbol!(mallctlnametomib).is_null();
     // SAFETY: each has the contract of the function that it passes its calls on to.
@@ -93,7 +82,7 @@ unsafe extern "C" fn by_name(
         let error =
             transmute::<*mut c_void, ByName>(loaded().by_name)(name, old, old_size, new, new_size);
         if let Some(session) = Session::current().filter(|_| error == 0) {
-            loaded().record_by_name(session, name, old, new, new_size);
+            loaded().record_by_name(session, bytes(name), written(old, new, new_size));
         }
         error
     }
@@ -110,13 +99,25 @@ unsafe extern "C" fn by_mib(
 ) -> c_int {
     // SAFETY: as in `by_name`.
     unsafe {
-        let real = transmute::<*mut c_void, ByMib>(BY_MIB.load(Ordering::Relaxed));
+        let real = transmute::<*mut c_void, ByMib>(weak_symbol!(mallctlbymib));
         let error = real(mib, length, old, old_size, new, new_size);
         if let Some(session) = Session::current().filter(|_| error == 0) {
             let mib = core::slice::from_raw_parts(mib, length);
-            loaded().record_by_mib(session, mib, old, new, new_size);
+            loaded().record_by_mib(session, mib, written(old, new, new_size));
         }
         error
+    }
+}
+
+/// The value that a call gives its control, which is empty for a command. None if it only reads.
+///
+/// # Safety
+/// These must be arguments that jemalloc has accepted.
+pub(crate) unsafe fn written<'a>(old: Block, new: Block, size: usize) -> Option<&'a [u8]> {
+    match new.is_null() {
+        true => old.is_null().then_some(&[]),
+        // SAFETY: the caller says so.
+        false => Some(unsafe { core::slice::from_raw_parts(new.cast(), size.min(8)) }),
     }
 }
 
@@ -136,13 +137,8 @@ impl Jemalloc {
         // SAFETY: the function is `mallctl`, and there is room for the value.
         let error = unsafe {
             let by_name = transmute::<*mut c_void, Option<ByName>>(self.by_name)?;
-            by_name(
-                name.as_ptr(),
-                (&raw mut value).cast(),
-                &mut size,
-                null_mut(),
-                0,
-            )
+            let old = (&raw mut value).cast();
+            by_name(name.as_ptr(), old, &mut size, null_mut(), 0)
         };
         (error == 0).then_some(value)
     }
@@ -156,18 +152,7 @@ impl Jemalloc {
         }
     }
 
-    /// # Safety
-    /// These must be arguments that `mallctl` has accepted.
-    pub(crate) unsafe fn record_by_name(
-        self,
-        session: Session,
-        name: *const c_char,
-        old: Block,
-        new: Block,
-        size: usize,
-    ) {
-        // SAFETY: the caller says so.
-        let name = unsafe { bytes(name) };
+    pub(crate) fn record_by_name(self, session: Session, name: &[u8], value: Option<&[u8]>) {
         if matches!(in_arena(name), Some(b"reset" | b"destroy")) {
             session.write(kind::UNSEEN_FREES, []);
         }
@@ -175,25 +160,22 @@ impl Jemalloc {
             Some(last) => in_arena(name) == Some(last),
             None => name == control.to_bytes(),
         };
-        if (!new.is_null() || old.is_null())
+        if let Some(value) = value
             && let Some(control) = CONTROLS.into_iter().find(is_named)
         {
             let index = name.split(|&byte| byte == b'.').nth(1).unwrap_or_default();
             let arena = str::from_utf8(index).ok().and_then(|it| it.parse().ok());
-            // SAFETY: as above.
-            unsafe { self.record(session, control, arena.unwrap_or(0), new, size) };
+            self.record(session, control, arena.unwrap_or(0), value);
         }
     }
 
     /// # Safety
-    /// These must be arguments that `mallctlbymib` has accepted, and `name_to_mib` must be there.
+    /// `name_to_mib` must be there.
     pub(crate) unsafe fn record_by_mib(
         self,
         session: Session,
         wanted: &[usize],
-        old: Block,
-        new: Block,
-        size: usize,
+        value: Option<&[u8]>,
     ) {
         let arena = wanted.get(1).copied().unwrap_or(0);
         let has_mib = |control: &&CStr| {
@@ -208,41 +190,36 @@ impl Jemalloc {
             }
             error == 0 && mib.get(..length) == Some(wanted)
         };
-        if (!new.is_null() || old.is_null())
+        if let Some(value) = value
             && let Some(control) = CONTROLS.into_iter().find(has_mib)
         {
-            // SAFETY: the caller says so.
-            unsafe { self.record(session, control, arena as u32, new, size) };
+            self.record(session, control, arena as u32, value);
         }
     }
 
     /// Records a call of `control`, with `arena` in place of its arena if it has one.
-    ///
-    /// # Safety
-    /// `new` must be null or point to `size` bytes.
-    unsafe fn record(self, session: Session, control: &CStr, arena: u32, new: Block, size: usize) {
+    fn record(self, session: Session, control: &CStr, arena: u32, value: &[u8]) {
         const ALL_ARENAS: u32 = 4096;
         let name = control.to_bytes();
         let is_command = matches!(
             name.rsplit(|&byte| byte == b'.').next(),
             Some(b"decay" | b"purge" | b"flush" | b"idle")
         );
-        let (width, mut value) = (if new.is_null() { 0 } else { size.min(8) }, 0_u64);
-        if width > 0 {
-            // SAFETY: the caller says so, and the value has room for eight bytes.
-            unsafe { (&raw mut value).cast::<c_void>().copy_from(new, width) };
-        } else if !is_command {
+        if value.is_empty() && !is_command {
             return;
         }
-        let fields = [value, width as u64, self.pool];
+        let number = (value.iter().rev()).fold(0, |number, &byte| number << 8 | u64::from(byte));
+        let fields = [number, value.len() as u64, self.pool];
         let Some(last) = in_arena(name) else {
-            return session.write_texts(kind::MALLCTL, fields, [name].into_iter());
+            return session.log().write_list(kind::MALLCTL, fields, [name]);
         };
         // An index one past the last arena means them all, and a replay may have another count.
         // SAFETY: the control gives an `unsigned`.
         let is_all = Some(arena) == unsafe { self.read(c"arenas.narenas", 0) };
         let mut digits = [0; 10];
         let arena = decimal(if is_all { ALL_ARENAS } else { arena }, &mut digits);
-        session.write_texts(kind::MALLCTL, fields, [b"arena", arena, last].into_iter());
+        session
+            .log()
+            .write_list(kind::MALLCTL, fields, [b"arena", arena, last]);
     }
 }

@@ -17,18 +17,9 @@ fn allocation(size: usize, align: usize, zeroed: bool, call: impl FnOnce() -> Bl
         return call();
     };
     let block = session.in_allocator(call);
+    let kept = if zeroed { size } else { 0 };
     // SAFETY: the block is new, and only a zeroed one has contents.
-    unsafe {
-        record(
-            session,
-            0,
-            block,
-            size,
-            align,
-            zeroed,
-            if zeroed { size } else { 0 },
-        )
-    };
+    unsafe { record(session, 0, block, size, align, zeroed, kept) };
     block
 }
 
@@ -49,12 +40,12 @@ pub(crate) unsafe fn record(
     session.local.last_block.set(block);
     let (address, size) = (block as u64, size as u64);
     if pool == 0 && align == 0 && !zeroed {
-        session.write_allocation(kind::MALLOC, [address, size]);
+        session
+            .log()
+            .write_allocation(kind::MALLOC, [address, size]);
     } else {
-        session.write_allocation(
-            kind::ALLOC,
-            [pool, address, size, align as u64, zeroed.into()],
-        );
+        let fields = [pool, address, size, align as u64, zeroed.into()];
+        session.log().write_allocation(kind::ALLOC, fields);
     }
     // SAFETY: the caller says so.
     unsafe { probes::after_allocation(session, block, size, kept as u64) };
@@ -187,7 +178,9 @@ impl Resizing {
     pub(crate) fn begin(session: Session, pool: u64, old: Block, kept: u64) -> Resizing {
         let probe = probes::before_release(session, old);
         if !old.is_null() {
-            session.write_allocation(kind::RESIZING, [pool, old as u64]);
+            session
+                .log()
+                .write_allocation(kind::RESIZING, [pool, old as u64]);
         }
         Resizing {
             pool,
@@ -204,20 +197,15 @@ impl Resizing {
         if let Some(probe) = self.probe.filter(|_| block.is_null() && size != 0) {
             probes::resume(probe);
         }
-        let fields = [
-            self.pool,
-            self.old as u64,
-            block as u64,
-            size as u64,
-            align as u64,
-        ];
+        let (old, size) = (self.old as u64, size as u64);
+        let fields = [self.pool, old, block as u64, size, align as u64];
         if self.old.is_null() {
-            session.write_allocation(kind::REALLOC, fields);
+            session.log().write_allocation(kind::REALLOC, fields);
         } else {
             session.write(kind::REALLOC, fields);
         }
         // SAFETY: the caller says so.
-        unsafe { probes::after_allocation(session, block, size as u64, self.kept) };
+        unsafe { probes::after_allocation(session, block, size, self.kept) };
     }
 }
 

@@ -1,12 +1,13 @@
 //! The program and the libraries that the loader has mapped.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 
 use crate::c_strings::bytes;
+use crate::unwind::image::{PT_LOAD, PT_NOTE, ProgramHeader};
 use crate::wire::hooks::mix;
 
-pub(crate) const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
@@ -30,19 +31,6 @@ pub(crate) struct Object {
     count: u16,
     /// How many files the process has ever loaded.
     pub(crate) loads: u64,
-}
-
-/// An `Elf64_Phdr`.
-#[repr(C)]
-pub(crate) struct ProgramHeader {
-    pub(crate) kind: u32,
-    pub(crate) flags: u32,
-    offset: usize,
-    pub(crate) address: usize,
-    physical_address: usize,
-    file_size: usize,
-    pub(crate) size: usize,
-    align: usize,
 }
 
 /// An `Elf64_Sym`.
@@ -98,47 +86,54 @@ impl Object {
         (first != 0).then(|| Some(first..(first..).find(ends_chain)? + 1))?
     }
 
-    pub(crate) fn headers(&self) -> &[ProgramHeader] {
+    fn headers(&self) -> &[ProgramHeader] {
         // SAFETY: the loader describes an array that it keeps mapped.
         unsafe { core::slice::from_raw_parts(self.headers, self.count.into()) }
     }
 
     /// As a [`Question`](crate::wire::hooks::Question) has it.
     pub(crate) fn fingerprint(&self) -> u64 {
-        const PT_NOTE: u32 = 4;
         let size = size_of_val(self.headers());
         // SAFETY: the loader keeps the table mapped.
         let headers = unsafe { core::slice::from_raw_parts(self.headers.cast(), size) };
         self.contents(PT_NOTE).fold(mix(0, headers), mix)
     }
 
-    /// The bytes that each of its headers of this kind describes, if they are mapped.
+    /// The addresses and the flags that each of its headers of this kind gives.
+    pub(crate) fn parts(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, u32)> {
+        (self.headers().iter().filter(move |it| it.kind == kind)).map(|it| {
+            let start = self.bias.wrapping_add(it.address as usize);
+            (start..start.wrapping_add(it.memory_size as usize), it.flags)
+        })
+    }
+
+    /// The one of those that has an address.
+    pub(crate) fn part_at(&self, kind: u32, address: usize) -> Option<(Range<usize>, u32)> {
+        self.parts(kind).find(|(part, _)| part.contains(&address))
+    }
+
+    /// The bytes of those, if they are mapped.
     pub(crate) fn contents(&self, kind: u32) -> impl Iterator<Item = &[u8]> {
-        (self.headers().iter().filter(move |part| part.kind == kind))
-            .map(|part| (self.bias.wrapping_add(part.address), part.size))
+        (self.parts(kind).map(|(it, _)| (it.start, it.len())))
             .filter(|&(start, size)| self.holds(start) && self.holds(start + size.max(1) - 1))
             // SAFETY: they lie in a segment that the loader has mapped.
             .map(|(start, size)| unsafe { core::slice::from_raw_parts(start as *const u8, size) })
     }
 
-    /// The address of its first segment.
+    /// The address of its first segment, which no other object has.
     pub(crate) fn start(&self) -> usize {
-        let first = self.headers().iter().find(|part| part.kind == PT_LOAD);
-        self.bias.wrapping_add(first.map_or(0, |part| part.address))
-    }
-
-    /// A number that no other object has.
-    pub(crate) fn identity(&self) -> usize {
-        self.headers.addr()
+        self.parts(PT_LOAD).next().map_or(0, |(it, _)| it.start)
     }
 
     /// The values that have this tag in the object's dynamic section.
     pub(crate) fn dynamic(&self, wanted: usize) -> impl Iterator<Item = usize> {
-        let section = self.headers().iter().find(|part| part.kind == PT_DYNAMIC);
         // SAFETY: the segment is mapped, and is an array of tags with their values.
-        let entries: &[[usize; 2]] = section.map_or(&[], |part| unsafe {
-            core::slice::from_raw_parts(self.bias.wrapping_add(part.address) as _, part.size / 16)
-        });
+        let entries: &[[usize; 2]] = self
+            .parts(PT_DYNAMIC)
+            .next()
+            .map_or(&[], |(part, _)| unsafe {
+                core::slice::from_raw_parts(part.start as _, part.len() / 16)
+            });
         let entries = entries.iter().take_while(|[tag, _]| *tag != 0);
         entries.filter_map(move |&[tag, value]| (tag == wanted).then_some(value))
     }
@@ -176,15 +171,15 @@ impl Object {
     }
 
     pub(crate) fn holds(&self, address: usize) -> bool {
-        self.segment_of(address).is_some()
+        self.part_at(PT_LOAD, address).is_some()
     }
+}
 
-    /// The index of the header of the segment that has an address.
-    pub(crate) fn segment_of(&self, address: usize) -> Option<usize> {
-        let offset = address.wrapping_sub(self.bias);
-        let mut parts = self.headers().iter();
-        parts.position(|part| part.kind == PT_LOAD && offset.wrapping_sub(part.address) < part.size)
-    }
+/// The object that holds an address. Unlike `dladdr`, this reads no symbol table.
+pub(crate) fn holding(address: *const c_void) -> Option<Object> {
+    let mut found = None;
+    for_each(|it| found = found.or_else(|| it.holds(address.addr()).then_some(*it)));
+    found
 }
 
 pub(crate) fn for_each<F: FnMut(&Object)>(mut visit: F) {

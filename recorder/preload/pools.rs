@@ -22,19 +22,23 @@ unsafe extern "C" fn heapreplay_event_v1(
     let name = || unsafe { bytes(pointer) };
     match operation {
         1 => {
-            session.write_text(kind::POOL_CREATE, [pool, 0], b"");
+            session.log().write_text(kind::POOL_CREATE, [pool, 0], b"");
             if !name().is_empty() {
-                session.write_text(kind::LABEL, [pool], name());
+                session.log().write_text(kind::LABEL, [pool], name());
             }
         }
         2 => _ = session.write(kind::POOL_DESTROY, [pool]),
         3 => _ = session.write(kind::POOL_RESET, [pool]),
-        4 => session.write_allocation(kind::ALLOC, [pool, pointer as u64, size, align, 0]),
+        4 => session
+            .log()
+            .write_allocation(kind::ALLOC, [pool, pointer as u64, size, align, 0]),
         5 => _ = session.write(kind::POOL_FREE, [pool, pointer as u64, size]),
-        6 => session.write_text(kind::MARK, [], name()),
+        6 => session.log().write_text(kind::MARK, [], name()),
         7 if !pointer.is_null() => {
             let block = pointer as u64;
-            session.write_allocation(kind::REALLOC, [pool, block, block, size, align]);
+            session
+                .log()
+                .write_allocation(kind::REALLOC, [pool, block, block, size, align]);
         }
         8 => _ = session.write(kind::POOL_SAVE, [pool, size]),
         9 => _ = session.write(kind::POOL_REWIND, [pool, size]),

@@ -4,7 +4,8 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 
-use crate::arch::entry_points::{VERSIONS, call, system_call};
+use crate::arch::call;
+use crate::arch::entry_points::{VERSIONS, system_call};
 use crate::c_strings::{Strings, bytes};
 use crate::early;
 use crate::objects::{self, Symbol};
@@ -83,30 +84,17 @@ pub(crate) fn in_library(library: &CStr, name: &CStr) -> *mut c_void {
     }
 }
 
-/// Identifies the loaded file that holds `address`: two addresses get the same number only if they
-/// are in the same file. Unlike `dladdr` it reads no symbol table.
+/// Two addresses get the same number only if they are in the same loaded file.
 pub(crate) fn file_of(address: *const c_void) -> usize {
-    let mut found = 0;
-    objects::for_each(|object| {
-        if object.holds(address.addr()) {
-            found = object.identity();
-        }
-    });
-    found
+    objects::holding(address).map_or(0, |it| it.start())
 }
 
 /// The path by which the file that holds `address` was loaded. It must be one that stays loaded.
 pub(crate) fn path_of(address: *const c_void) -> &'static [u8] {
-    let mut path: &[u8] = b"";
-    objects::for_each(|object| {
-        if object.holds(address.addr()) {
-            // SAFETY: the loader keeps the name for as long as the file is loaded.
-            path = unsafe { bytes(object.name) };
-        }
-    });
-    match path {
-        b"" => programs_path(),
-        _ => path,
+    // SAFETY: the loader keeps the name for as long as the file is loaded.
+    match objects::holding(address).map(|it| unsafe { bytes(it.name) }) {
+        None | Some(b"") => programs_path(),
+        Some(path) => path,
     }
 }
 

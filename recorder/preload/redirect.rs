@@ -10,7 +10,8 @@ use core::slice;
 use core::sync::atomic::Ordering;
 
 use crate::arch::entry_points::{BINDING_RELOCATIONS, code_protection};
-use crate::objects::{self, Object, PT_LOAD};
+use crate::objects::{self, Object};
+use crate::unwind::image::PT_LOAD;
 use crate::wire::sys;
 
 unsafe extern "C" {
@@ -22,14 +23,9 @@ const PT_GNU_RELRO: u32 = 0x6474_e552;
 const PT_GNU_PROPERTY: u32 = 0x6474_e553;
 const PF_W: u32 = 2;
 
-/// A function of some library, and ours that passes its calls on to it.
-#[derive(Clone, Copy)]
-pub(crate) struct Replacement {
-    pub(crate) name: &'static CStr,
-    /// Null if there is no such function.
-    pub(crate) old: *mut c_void,
-    pub(crate) new: *mut c_void,
-}
+/// A function's name, its address in some library or else null, and the address of ours, which passes
+/// its calls on to that.
+pub(crate) type Replacement = (&'static CStr, *mut c_void, *mut c_void);
 
 /// An `Elf64_Rela`.
 #[repr(C)]
@@ -46,14 +42,13 @@ struct Relocation {
 /// Each new function must have the contract of the old one.
 pub(crate) unsafe fn redirect_lookups(replacements: &[Replacement]) {
     objects::for_each(|object| {
-        let own = replacements
-            .iter()
-            .filter(|it| !it.old.is_null() && object.holds(it.old.addr()));
-        let changes = own.flat_map(|it| {
-            let old = it.old.addr().wrapping_sub(object.bias);
-            let values = object.symbols_named(it.name).map(|symbol| &symbol.value);
+        let own =
+            (replacements.iter()).filter(|(_, old, _)| !old.is_null() && object.holds(old.addr()));
+        let changes = own.flat_map(|&(name, old, new)| {
+            let [old, new] = [old, new].map(|it| it.addr().wrapping_sub(object.bias));
+            let values = object.symbols_named(name).map(|symbol| &symbol.value);
             let values = values.filter(move |value| value.load(Ordering::Relaxed) == old);
-            values.map(|value| (value, it.new.addr().wrapping_sub(object.bias)))
+            values.map(move |value| (value, new))
         });
         let places = changes.clone().map(|(value, _)| value.as_ptr().addr());
         if let Some((first, last)) = places.clone().min().zip(places.max()) {
@@ -69,7 +64,7 @@ pub(crate) unsafe fn redirect_lookups(replacements: &[Replacement]) {
 /// # Safety
 /// As for [`redirect_lookups`].
 pub(crate) unsafe fn redirect(replacements: &[Replacement]) {
-    if replacements.iter().all(|it| it.old.is_null()) {
+    if replacements.iter().all(|(_, old, _)| old.is_null()) {
         return;
     }
     // SAFETY: the caller says so.
@@ -82,13 +77,12 @@ pub(crate) unsafe fn redirect(replacements: &[Replacement]) {
             let place = object.bias.wrapping_add(relocation.offset) as *mut *mut c_void;
             // SAFETY: the loader has written an address there.
             let bound = unsafe { place.read_unaligned() };
-            if let Some(it) = replacements
-                .iter()
-                .find(|it| it.old == bound && !bound.is_null())
+            if let Some(&(.., new)) = replacements.iter().find(|(_, old, _)| *old == bound)
+                && !bound.is_null()
                 && place.is_aligned()
             {
                 // SAFETY: the word is writable by then, and the caller vouches for the function.
-                let write = || unsafe { place.write_volatile(it.new) };
+                let write = || unsafe { place.write_volatile(new) };
                 with_writable(object, place.addr()..=place.addr(), write);
             }
         }
@@ -119,11 +113,9 @@ pub(crate) unsafe fn redirect_loader(old: usize, new: usize) {
         let is_loader = object
             .soname()
             .is_some_and(|it| it.starts_with(b"ld-linux"));
-        let data = (object.headers().iter())
-            .filter(|it| is_loader && it.kind == PT_LOAD && it.flags & PF_W != 0);
-        for part in data {
-            let start = object.bias.wrapping_add(part.address);
-            for at in (start.next_multiple_of(8)..(start + part.size) / 8 * 8).step_by(8) {
+        let data = (object.parts(PT_LOAD)).filter(|(_, flags)| is_loader && flags & PF_W != 0);
+        for (part, _) in data {
+            for at in (part.start.next_multiple_of(8)..part.end / 8 * 8).step_by(8) {
                 let word = at as *mut usize;
                 // SAFETY: the word is mapped, then writable, and the caller vouches for the function.
                 unsafe {
@@ -167,22 +159,17 @@ pub(crate) fn with_writable(object: &Object, places: RangeInclusive<usize>, writ
     const PF_X: u32 = 1;
 
     let page = sys::page_size();
-    let offset = places.start().wrapping_sub(object.bias);
-    let part = |kind| {
-        let mut parts = object.headers().iter();
-        parts.find(|part| part.kind == kind && offset.wrapping_sub(part.address) < part.size)
-    };
-    let Some(segment) = part(PT_LOAD) else {
+    let Some((_, flags)) = object.part_at(PT_LOAD, *places.start()) else {
         return;
     };
+    let read_only = object.part_at(PT_GNU_RELRO, *places.start());
     // The loader leaves a last, partial page of the read-only part writable.
-    let is_sealed =
-        part(PT_GNU_RELRO).is_some_and(|part| offset / page < (part.address + part.size) / page);
-    if segment.flags & PF_W != 0 && !is_sealed {
+    let is_sealed = read_only.is_some_and(|(part, _)| places.start() / page < part.end / page);
+    if flags & PF_W != 0 && !is_sealed {
         return write();
     }
     let properties = object.contents(PT_GNU_PROPERTY).next().unwrap_or_default();
-    let access = match segment.flags & PF_X {
+    let access = match flags & PF_X {
         0 => READ,
         _ => READ | EXECUTE | code_protection(properties),
     };

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 use core::time::Duration;
 
-use crate::arch::entry_points::call;
+use crate::arch::call;
 use crate::session::Session;
 use crate::wire::sys;
 use crate::{environment, real, status};

@@ -1,12 +1,13 @@
 //! Joins the recording at the first call into the library, and says which calls to record.
 
 use core::cell::{Cell, UnsafeCell};
+use core::iter::empty;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, Ordering};
 
 use crate::arch::entry_points::thread_state;
 use crate::unwind::callers::StackPages;
 use crate::wire::hooks::Answers;
-use crate::wire::producer::{Producer, Thread};
+use crate::wire::producer::{Emitter, Producer, Thread};
 use crate::wire::segment::{RINGS, Slot};
 use crate::wire::sys;
 use crate::{environment, real};
@@ -108,10 +109,15 @@ impl Session {
         unsafe { &*ANSWERS.load(Ordering::Relaxed) }
     }
 
-    /// Returns the record's ticket, or 0 if it was not written.
+    #[inline(always)]
+    pub(crate) fn log(self) -> Emitter<'static> {
+        self.producer.on(&self.local.thread)
+    }
+
+    /// As [`Emitter::write`], and notices that the recording is over. Returns the record's ticket, or 0.
     #[inline(always)]
     pub(crate) fn write<const N: usize>(self, kind: u8, fields: [u64; N]) -> u64 {
-        let ticket = self.producer.write(&self.local.thread, kind, fields);
+        let ticket = self.log().write_with_tail(kind, fields, empty());
         if ticket == 0 && self.producer.segment.is_closed() {
             STATE.store(OVER, Ordering::Release);
         }
@@ -125,30 +131,6 @@ impl Session {
         let has_ring = writer.checkpoint.get() != 0
             && writer.image.get() == self.producer.image.load(Ordering::Relaxed);
         has_ring.then(|| &self.producer.segment.slots[writer.index.get() as usize % RINGS])
-    }
-
-    /// Writes a call that makes a block or begins to resize one.
-    #[inline(always)]
-    pub(crate) fn write_allocation<const N: usize>(self, kind: u8, fields: [u64; N]) {
-        self.producer
-            .write_allocation(&self.local.thread, kind, fields, true);
-    }
-
-    pub(crate) fn write_text<const N: usize>(self, kind: u8, fields: [u64; N], text: &[u8]) {
-        self.producer
-            .write_text(&self.local.thread, kind, fields, text);
-    }
-
-    /// Writes `texts` as one text, with a NUL after each.
-    pub(crate) fn write_texts<'a, const N: usize>(
-        self,
-        kind: u8,
-        fields: [u64; N],
-        texts: impl Iterator<Item = &'a [u8]> + Clone,
-    ) {
-        let bytes = texts.flat_map(|text| text.iter().copied().chain([0]));
-        self.producer
-            .write_bytes(&self.local.thread, kind, fields, bytes);
     }
 
     /// Makes a call to the real allocator, leaving out any calls that it makes to itself.
@@ -204,13 +186,9 @@ fn join() -> Option<Producer> {
     ANSWERS.store(core::ptr::from_ref(answers).cast_mut(), Ordering::Relaxed);
     sys::keep_out_of_core_dumps(segment);
     let own_malloc = real::linked_in_malloc().is_some();
+    let (thread, arguments) = (&local().thread, environment::arguments());
     // SAFETY: the segment is never unmapped.
-    unsafe {
-        Producer::join(
-            segment,
-            &local().thread,
-            environment::arguments(),
-            own_malloc,
-        )
-    }
+    let mut producer = unsafe { Producer::join(segment, thread, arguments, own_malloc) }?;
+    producer.hides_module = true;
+    Some(producer)
 }

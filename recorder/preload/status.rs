@@ -1,41 +1,22 @@
 //! Reads this process's own status, which takes microseconds and may be of any length.
 
-use crate::arch::entry_points::{call, system_call};
+use crate::files::{self, O_RDONLY};
 
-/// Passes the status to `take` in pieces. Returns whether it was all read. The C library's functions
-/// would let the thread be cancelled here, so they are not used.
-pub(crate) fn read(mut take: impl FnMut(&[u8])) -> bool {
-    const AT_FDCWD: u64 = -100_i64 as u64;
-    const O_CLOEXEC: u64 = 0o2_000_000;
-    let (path, mut buffer) = (c"/proc/thread-self/status".as_ptr() as u64, [0_u8; 512]);
-    // SAFETY: the kernel reads the path and writes to the buffer, and the descriptor is ours alone.
-    unsafe {
-        let file @ 0.. = system_call(call::OPENAT, [AT_FDCWD, path, O_CLOEXEC, 0, 0, 0]) else {
-            return false;
-        };
-        let is_whole = loop {
-            let arguments = [
-                file as u64,
-                buffer.as_mut_ptr() as u64,
-                buffer.len() as u64,
-                0,
-                0,
-                0,
-            ];
-            match system_call(call::READ, arguments) {
-                length @ 1.. => take(&buffer[..length as usize]),
-                end => break end == 0,
-            }
-        };
-        system_call(call::CLOSE, [file as u64, 0, 0, 0, 0, 0]);
-        is_whole
-    }
+/// Passes the status to `take` in pieces. Returns None unless it was all read.
+pub(crate) fn read(mut take: impl FnMut(&[u8])) -> Option<()> {
+    files::with_file(c"/proc/thread-self/status", O_RDONLY, |file| {
+        let mut buffer = [0; 512];
+        while let piece @ [_, ..] = files::read(file, &mut buffer)? {
+            take(piece);
+        }
+        Some(())
+    })
 }
 
 /// How many seccomp filters the thread is under. Before Linux 5.9, any count above 0 shows as 1.
 pub(crate) fn filters() -> Option<u32> {
     let (mut line, mut length, mut filters) = ([0; 32], 0, 0);
-    let is_whole = read(|text| {
+    read(|text| {
         for &byte in text {
             if byte != b'\n' {
                 line[length] = byte;
@@ -49,6 +30,6 @@ pub(crate) fn filters() -> Option<u32> {
                 _ => {}
             }
         }
-    });
-    is_whole.then_some(filters)
+    })?;
+    Some(filters)
 }

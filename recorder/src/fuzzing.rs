@@ -1,6 +1,6 @@
 //! The ways in for the targets in `fuzz/`.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::Ordering::Relaxed;
 
 use heapreplay_format::Record;
 
@@ -19,35 +19,19 @@ pub fn collect(mut script: &[u8]) -> Vec<Record> {
         while let Some(&step) = script.split_off_first() {
             let (thread, script) = (&mut rings[usize::from(step) % THREADS], &mut script);
             let ring = *thread.get_or_insert_with(|| rig.start_thread(u32::from(byte(script) % 4)));
-            let slot = &rig.segment.slots[ring];
+            let (slot, view) = (&rig.segment.slots[ring], rig.segment.ring(ring));
             match step >> 2 {
                 0 => rig.settle(),
                 1 => {
                     rig.set_running(ring, false);
                     *thread = None;
                 }
-                2 => slot.at_end.store(1, Ordering::Relaxed),
-                3 => {
-                    _ = (rig.segment.header.losses).fetch_or(byte(script).into(), Ordering::Relaxed)
-                }
-                4 => slot
-                    .cursors
-                    .written
-                    .0
-                    .ticket
-                    .store(number(script), Ordering::Relaxed),
+                2 => slot.at_end.store(1, Relaxed),
+                3 => rig.segment.note_loss(byte(script).into()),
+                4 => slot.cursors.ticket.store(number(script), Relaxed),
                 // The rig adds to this, so it stays clear of the largest number.
-                5 => slot
-                    .cursors
-                    .written
-                    .0
-                    .words
-                    .store(number(script) >> 1, Ordering::Relaxed),
-                6 => rig
-                    .segment
-                    .ring(ring)
-                    .word(number(script))
-                    .store(number(script), Ordering::Relaxed),
+                5 => slot.cursors.written.store(number(script) >> 1, Relaxed),
+                6 => view.word(number(script)).store(number(script), Relaxed),
                 _ => {
                     let (kind, ticket) = (byte(script) % 64, byte(script).into());
                     let fields: Vec<_> = (0..byte(script) % 16).map(|_| number(script)).collect();

@@ -10,7 +10,7 @@ use core::mem::{MaybeUninit, transmute};
 use super::options;
 use crate::arch::entry_points::dispatcher;
 use crate::c_strings::bytes;
-use crate::mallctl::Jemalloc;
+use crate::mallctl::{Jemalloc, written};
 use crate::malloc::{self, Resizing};
 use crate::probes;
 use crate::real::Block;
@@ -27,12 +27,10 @@ struct Call {
     state: MaybeUninit<(Session, Option<Resizing>)>,
 }
 
-/// What the dispatcher is to do. It is returned in two registers.
+/// The function that the dispatcher is to call, and whether [`after`] follows it. They are returned
+/// in two registers.
 #[repr(C)]
-struct Onward {
-    original: Block,
-    is_recorded: bool,
-}
+struct Onward(Block, bool);
 
 dispatcher!(dispatch, Call, before, after, unwinding);
 
@@ -50,14 +48,11 @@ struct Request {
 impl Hook {
     /// Where an address of its file is in memory. For 0 it is null.
     pub(super) fn locate(&self, address: u64) -> Block {
-        let bias = core::ptr::from_ref(self)
-            .addr()
-            .wrapping_sub(self.place as usize);
-        (if address == 0 {
-            0
-        } else {
-            bias.wrapping_add(address as usize)
-        }) as Block
+        let bias = (core::ptr::from_ref(self) as u64).wrapping_sub(self.place);
+        match address {
+            0 => core::ptr::null_mut(),
+            _ => bias.wrapping_add(address) as Block,
+        }
     }
 
     pub(super) fn jemalloc(&self) -> Jemalloc {
@@ -84,11 +79,7 @@ impl Call {
     fn request(&self) -> Request {
         const MALLOCX_LG_ALIGN: usize = 0x3f;
         const MALLOCX_ZERO: usize = 0x40;
-        let Hook {
-            action,
-            arguments: roles,
-            ..
-        } = *self.hook;
+        let (action, roles) = (self.hook.action, self.hook.arguments);
         let [block, size, count, align, flags, result] =
             roles.map(|index| self.arguments.get(usize::from(index)).copied());
         let (size, flags) = (size.unwrap_or(0), flags.unwrap_or(0));
@@ -127,16 +118,10 @@ extern "C" fn before(call: &mut Call, rate: f64) -> Onward {
         // SAFETY: these are the caller's arguments.
         call.arguments[0] = unsafe { options::control(session, hook, call.arguments, rate) };
         session.inspect(|&it| hook.set_inside(it, false));
-        return Onward {
-            original: first_argument as Block,
-            is_recorded: false,
-        };
+        return Onward(first_argument as Block, false);
     }
     let Some(session) = session.filter(|it| !is_retry(it)) else {
-        return Onward {
-            original,
-            is_recorded: false,
-        };
+        return Onward(original, false);
     };
     hook.set_inside(session, true);
     let (request, mut resizing) = (call.request(), None);
@@ -151,10 +136,7 @@ extern "C" fn before(call: &mut Call, rate: f64) -> Onward {
         _ => {}
     }
     call.state.write((session, resizing));
-    Onward {
-        original,
-        is_recorded: true,
-    }
+    Onward(original, true)
 }
 
 /// The bytes of a resized block that a probe must leave as they are.
@@ -188,17 +170,9 @@ extern "C" fn after(call: &mut Call, result: usize) -> usize {
                     Some(_) => core::ptr::null_mut(),
                     None => result as Block,
                 };
-                let Request {
-                    size,
-                    align,
-                    is_zeroed,
-                    ..
-                } = request;
-                let kept = if is_zeroed || !options::may_mark(hook) {
-                    size
-                } else {
-                    0
-                };
+                let (size, align, is_zeroed) = (request.size, request.align, request.is_zeroed);
+                let may_mark = !is_zeroed && options::may_mark(hook);
+                let kept = if may_mark { 0 } else { size };
                 malloc::record(session, pool, block, size, align, is_zeroed, kept);
             }
             Action::NewString if request.block.is_null() && result != 0 => {
@@ -211,13 +185,15 @@ extern "C" fn after(call: &mut Call, result: usize) -> usize {
                 let resizing = Resizing::begin(session, pool, request.block, size as u64);
                 resizing.end(session, request.block, size, request.align);
             }
-            Action::Mallctl if has_succeeded => hook
-                .jemalloc()
-                .record_by_name(session, a as _, b as _, d as _, e),
+            Action::Mallctl if has_succeeded => {
+                let value = written(b as _, d as _, e);
+                hook.jemalloc()
+                    .record_by_name(session, bytes(a as _), value);
+            }
             Action::MallctlByMib if has_succeeded => {
                 let mib = core::slice::from_raw_parts(a as *const usize, b);
-                hook.jemalloc()
-                    .record_by_mib(session, mib, c as _, e as _, f);
+                let value = written(c as _, e as _, f);
+                hook.jemalloc().record_by_mib(session, mib, value);
             }
             _ => {}
         }

@@ -80,7 +80,7 @@ pub(super) fn report_if_due(session: Session, hook: &Hook) {
 /// With `is_fixed`, the program has set it, and no variable can.
 fn write(session: Session, hook: &Hook, name: &[u8], number: i64, word: &[u8], is_fixed: bool) {
     let fields = [hook.pool, number as u64, is_fixed.into()];
-    session.write_texts(kind::OPTION, fields, [name, word].into_iter());
+    session.log().write_list(kind::OPTION, fields, [name, word]);
 }
 
 /// Makes a call of one of the controls of mimalloc or tcmalloc, and records it. Returns its result.
@@ -103,7 +103,9 @@ pub(super) unsafe fn control(
         };
         let fix = |name, number| write(session, hook, name, number, b"", true);
         let command = |name: &[u8], value| {
-            session.write_texts(kind::MALLCTL, [value, 8, hook.pool], [name].into_iter())
+            session
+                .log()
+                .write_list(kind::MALLCTL, [value, 8, hook.pool], [name])
         };
         let is_in_use = hook.pool == 0 || state_of(hook).allocations.load(Relaxed) > 0;
         match hook.action {

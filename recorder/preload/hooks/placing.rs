@@ -8,6 +8,7 @@ use core::time::Duration;
 use crate::arch::entry_points::{JUMP_BYTES, JUMP_REACH, code_has_changed};
 use crate::objects::Object;
 use crate::session::Session;
+use crate::unwind::image::PT_LOAD;
 use crate::wire::hooks::{Question, outcome};
 use crate::wire::{kind, sys};
 use crate::{arch, redirect, sandbox, unwind};
@@ -27,11 +28,8 @@ pub(super) fn question(object: &Object, malloc: usize) -> Question {
 pub(super) fn ask(session: Session, object: &Object, question: Question) {
     if session.answers().find(question).is_none() {
         let program = unwind::program_path().filter(|_| question.is_program);
-        let (thread, path) = (
-            &session.local.thread,
-            object.path().iter().copied().chain(program),
-        );
-        (session.producer).write_bytes(thread, kind::QUESTION, question.words(), path);
+        let path = object.path().iter().copied().chain(program);
+        (session.log()).write_bytes(kind::QUESTION, question.words(), path);
     }
 }
 
@@ -71,10 +69,8 @@ pub(super) fn hook(session: Session, object: &Object, question: Question, is_idl
         }
     };
     let [file, malloc, is_program, ..] = question.words();
-    session.write(
-        kind::HOOKED,
-        [file, malloc, is_program, outcome, object.bias as u64],
-    );
+    let bias = object.bias as u64;
+    session.write(kind::HOOKED, [file, malloc, is_program, outcome, bias]);
 }
 
 /// As a [`Question`] has it, or zeros.
@@ -109,23 +105,22 @@ fn inode_of(object: &Object) -> [u64; 4] {
 fn make_room_and_place(session: Session, object: &Object, question: Question, size: usize) -> u64 {
     /// Some hooked files, each as its fingerprint, its bias and its room.
     static ROOMS: [[AtomicUsize; 3]; 16] = [const { [const { AtomicUsize::new(0) }; 3] }; 16];
-    let question = Question {
-        inode: inode_of(object),
+    let inode = inode_of(object);
+    let about = |room: usize| Question {
+        inode,
+        room: room.wrapping_sub(object.bias) as u64,
         ..question
     };
     let remembered = &ROOMS[question.file as usize % ROOMS.len()];
     let [key, bias, old_room] = remembered.each_ref().map(|it| it.swap(0, Relaxed));
-    let old_question = Question {
-        room: old_room.wrapping_sub(bias) as u64,
-        ..question
-    };
+
     let is_unhooked = |[at, word, _]: &[AtomicU64; 3]| {
         let at = bias.wrapping_add(at.load(Relaxed) as usize);
         // SAFETY: the word is in one of the file's own segments.
         object.holds(at) && unsafe { arch::load(at as u64) } == word.load(Relaxed)
     };
     if [key, bias] == [question.file as usize, object.bias]
-        && let Some(old_plan) = session.answers().find(old_question)
+        && let Some(old_plan) = session.answers().find(about(old_room))
         && old_plan.last_chunk().is_some_and(is_unhooked)
     {
         // SAFETY: the file is here anew, so the copy whose jumps led there has been unloaded.
@@ -134,15 +129,7 @@ fn make_room_and_place(session: Session, object: &Object, question: Question, si
     let Some(room) = map_near(object, size) else {
         return outcome::NO_ROOM;
     };
-    let distance = room.addr().wrapping_sub(object.bias) as u64;
-    let plan = answer(
-        session,
-        object,
-        Question {
-            room: distance,
-            ..question
-        },
-    );
+    let plan = answer(session, object, about(room.addr()));
     // SAFETY: the room is new, the collector made the plan for it, and the file is idle.
     let outcome = plan.map_or(outcome::UNANSWERED, |plan| unsafe {
         place(object, room, size, plan)
@@ -188,11 +175,8 @@ unsafe fn place(object: &Object, room: *mut u64, size: usize, plan: &[AtomicU64]
         return outcome::CHANGED;
     };
     let jumps = jumps.as_chunks().0.iter().map(|[address, old, new]| {
-        (
-            object.bias.wrapping_add(load(address) as usize),
-            load(old),
-            load(new),
-        )
+        let at = object.bias.wrapping_add(load(address) as usize);
+        (at, load(old), load(new))
     });
     // SAFETY: the file's own segments are mapped.
     let is_as_in_file = |(at, old, _)| object.holds(at) && unsafe { arch::load(at as u64) } == old;
@@ -205,7 +189,7 @@ unsafe fn place(object: &Object, room: *mut u64, size: usize, plan: &[AtomicU64]
         return outcome::CHANGED;
     };
     // Whatever lay between two segments would be given their access.
-    if object.segment_of(first) != object.segment_of(last + JUMP_BYTES - 1) {
+    if object.part_at(PT_LOAD, first) != object.part_at(PT_LOAD, last + JUMP_BYTES - 1) {
         return outcome::SCATTERED;
     }
     let mut outcome = outcome::FORBIDDEN;

@@ -17,7 +17,7 @@ use crate::sandbox;
 use crate::session::Session;
 use crate::unwind::callers;
 use crate::wire::kind;
-use crate::wire::probe::{LARGE_BYTES, Probe};
+use crate::wire::probe::{Found, LARGE_BYTES, Probe};
 use crate::wire::sys::{self, Unreadable};
 
 /// How many frames tell one caller from another. Ours are the first two, and the next are often
@@ -209,25 +209,14 @@ fn look(
     let (mut parts, mut count) = ([[0; 3]; 16], 0);
     let write = |parts: &[[u64; 3]]| {
         let (fields, words) = ([probe.address, probe.number.into()], parts.as_flattened());
-        let thread = &session.local.thread;
-        (session.producer).write_with_tail(
-            thread,
-            kind::LOOK,
-            fields,
-            words.len(),
-            words.iter().copied(),
-        );
+        (session.log()).write_with_tail(kind::LOOK, fields, words.iter().copied());
     };
     let micros = sandbox::if_unfiltered(session, || {
-        pages::look(probe, read, |found| {
+        pages::look(probe, read, |Found { offsets, is_blank }| {
             if count == parts.len() {
                 write(&parts[..core::mem::take(&mut count)]);
             }
-            parts[count] = [
-                found.offsets.start,
-                found.offsets.end,
-                found.is_blank.into(),
-            ];
+            parts[count] = [offsets.start, offsets.end, is_blank.into()];
             count += 1;
         })
     });

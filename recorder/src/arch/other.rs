@@ -5,15 +5,6 @@ use core::sync::atomic::AtomicU64;
 
 pub(crate) const LARGEST_PAGE: usize = 64 << 10;
 
-/// Those of the table that Linux gives all its newer ports.
-pub(crate) mod call {
-    pub(crate) const READLINKAT: i64 = 78;
-    pub(crate) const FUTEX: i64 = 98;
-    pub(crate) const SET_ROBUST_LIST: i64 = 99;
-    pub(crate) const RT_SIGPROCMASK: i64 = 135;
-    pub(crate) const GETTID: i64 = 178;
-}
-
 pub(crate) mod register {
     pub(crate) const BASE: u64 = u64::MAX;
     pub(crate) const STACK: u64 = u64::MAX - 1;

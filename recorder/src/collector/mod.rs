@@ -45,6 +45,8 @@ const NAP: Duration = Duration::from_millis(1);
 const DOZE: Duration = Duration::from_millis(100);
 const IDLE_ROUNDS_BEFORE_DOZING: u32 = 8;
 const OVERWRITTEN: &str = "the program wrote over the recorder's memory";
+const NESTED_HANDLERS: &str =
+    "recording stopped when signal handlers that allocate interrupted one another";
 
 /// While it lives, a thread with a full ring waits for it to read that.
 pub(crate) struct Collector<'a> {
@@ -163,7 +165,7 @@ impl<'a> Collector<'a> {
         if !self.segment.is_closed() {
             return self.drain(now);
         }
-        if self.segment.header.losses.load(Ordering::Relaxed) & LOST_COLLECTOR == 0 {
+        if !self.segment.has_loss(LOST_COLLECTOR) {
             return self.give_up(OVERWRITTEN);
         }
         // No record follows one that a thread has dropped, so all that is in the rings is sound.
@@ -187,8 +189,12 @@ impl<'a> Collector<'a> {
         total.busy |= self.find_new_rings();
         // This is checked after the survey. A loss that happens later is past every image's
         // horizon, so no record that follows a loss is written.
-        if let Some(reason) = self.loss() {
-            return self.give_up(&reason);
+        if self.segment.has_loss(LOST_THREAD) {
+            return self.give_up(&format!(
+                "recording stopped at more than {RINGS} threads at once"
+            ));
+        } else if self.segment.has_loss(LOST_CALL) {
+            return self.give_up(NESTED_HANDLERS);
         }
         for image in self.images.values_mut() {
             let Ok(progress) = image.drain(&mut self.family, &mut self.output) else {
@@ -230,20 +236,6 @@ impl<'a> Collector<'a> {
             }
         }
         found
-    }
-
-    fn loss(&self) -> Option<String> {
-        let losses = self.segment.header.losses.load(Ordering::Relaxed);
-        if losses & LOST_THREAD != 0 {
-            Some(format!(
-                "recording stopped at more than {RINGS} threads at once"
-            ))
-        } else {
-            (losses & LOST_CALL != 0).then(|| {
-                "recording stopped when signal handlers that allocate interrupted one another"
-                    .into()
-            })
-        }
     }
 
     fn give_up(&mut self, reason: &str) -> Progress {

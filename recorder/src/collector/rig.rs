@@ -60,7 +60,7 @@ impl Rig<'_> {
 
     pub(crate) fn write(&self, ring: usize, ticket: u64, kind: u8, fields: &[u64]) {
         let ring = self.segment.ring(ring);
-        let position = ring.cursors.written.0.words.load(Ordering::Relaxed);
+        let position = ring.cursors.written.load(Ordering::Relaxed);
         ring.publish(position, ticket, kind, fields.iter().copied());
     }
 

@@ -67,18 +67,13 @@ impl<'a> RingReader<'a> {
     /// ticket is missing only if its call was still unfinished, so that none of the others can
     /// depend on it. A thread that stalls or dies in mid-record therefore holds nobody up.
     pub(crate) fn horizon(&self) -> u64 {
-        self.ring
-            .cursors
-            .written
-            .0
-            .ticket
-            .load(Ordering::Acquire)
-            .saturating_add(1)
+        let last = self.ring.cursors.ticket.load(Ordering::Acquire);
+        last.saturating_add(1)
     }
 
     /// Takes in what has been published. Returns whether that is a good part of the ring.
     pub(crate) fn refresh(&mut self) -> Result<bool, Damaged> {
-        let end = self.ring.cursors.written.0.words.load(Ordering::Acquire);
+        let end = self.ring.cursors.written.load(Ordering::Acquire);
         if end < self.end || end - self.position > self.ring.capacity() {
             return Err(Damaged);
         }

@@ -187,16 +187,12 @@ fn a_damaged_ring_ends_the_log_as_incomplete_after_the_sound_records() {
             rig.segment.slots[ring]
                 .cursors
                 .written
-                .0
-                .words
                 .store(u64::MAX, Ordering::Relaxed)
         },
         |rig, ring| {
             _ = rig.segment.slots[ring]
                 .cursors
                 .written
-                .0
-                .words
                 .fetch_add(1, Ordering::Relaxed)
         },
     ];

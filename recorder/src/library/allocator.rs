@@ -25,27 +25,20 @@ impl PoolLog {
         // Far above the numbers by which arenas name their pools.
         static NEXT: AtomicU64 = AtomicU64::new(1 << 48);
         let pool = NEXT.fetch_add(1, Ordering::Relaxed);
-        recorder
-            .session
-            .write_text(kind::POOL_CREATE, [pool, 0], class);
-        recorder.session.write_text(kind::LABEL, [pool], name);
-        PoolLog {
-            session: recorder.session.clone(),
-            pool,
-        }
+        let session = recorder.session.clone();
+        session.emit(|log| {
+            log.write_text(kind::POOL_CREATE, [pool, 0], class.as_bytes());
+            log.write_text(kind::LABEL, [pool], name.as_bytes());
+        });
+        PoolLog { session, pool }
     }
 
     #[inline]
     fn allocated(&self, layout: Layout, zeroed: bool, result: Allocation) -> Allocation {
         if layout.size() != 0 {
-            let fields = [
-                self.pool,
-                address(result),
-                layout.size() as u64,
-                layout.align() as u64,
-                zeroed.into(),
-            ];
-            self.session.write_allocation(kind::ALLOC, fields);
+            let (size, align) = (layout.size() as u64, layout.align() as u64);
+            let fields = [self.pool, address(result), size, align, zeroed.into()];
+            (self.session).emit(|log| log.write_allocation(kind::ALLOC, fields));
         }
         result
     }
@@ -54,8 +47,8 @@ impl PoolLog {
     fn freeing(&self, block: NonNull<u8>, layout: Layout) {
         // The size is left out, as it may be anything up to what the allocator granted.
         if layout.size() != 0 {
-            self.session
-                .write(kind::POOL_FREE, [self.pool, block.addr().get() as u64, 0]);
+            let fields = [self.pool, block.addr().get() as u64, 0];
+            self.session.emit(|log| log.write(kind::POOL_FREE, fields));
         }
     }
 
@@ -71,29 +64,26 @@ impl PoolLog {
             return self.allocated(new, false, call());
         }
         let block = block.addr().get() as u64;
-        self.session
-            .write_allocation(kind::RESIZING, [self.pool, block]);
+        (self.session).emit(|log| log.write_allocation(kind::RESIZING, [self.pool, block]));
         let result = call();
         let (address, size) = match (new.size(), result) {
             (0, Ok(_)) => (0, 0),
             // A failure with size 0 would read as a free.
             (size, _) => (address(result), size.max(1) as u64),
         };
-        self.session.write(
-            kind::REALLOC,
-            [self.pool, block, address, size, new.align() as u64],
-        );
+        let fields = [self.pool, block, address, size, new.align() as u64];
+        self.session.emit(|log| log.write(kind::REALLOC, fields));
         result
     }
 
     fn resetting(&self) {
-        self.session.write(kind::POOL_RESET, [self.pool]);
+        (self.session).emit(|log| log.write(kind::POOL_RESET, [self.pool]));
     }
 }
 
 impl Drop for PoolLog {
     fn drop(&mut self) {
-        self.session.write(kind::POOL_DESTROY, [self.pool]);
+        (self.session).emit(|log| log.write(kind::POOL_DESTROY, [self.pool]));
     }
 }
 

@@ -113,13 +113,13 @@ fn tell(text: std::fmt::Arguments<'_>) {
 
 extern "C" fn before_fork() {
     if let Some(producer) = producer() {
-        THREAD.with(|thread| producer.before_fork(thread));
+        THREAD.with(|thread| producer.on(thread).before_fork());
     }
 }
 
 extern "C" fn after_fork() {
     if let Some(producer) = producer() {
-        THREAD.with(|thread| producer.after_fork(thread));
+        THREAD.with(|thread| producer.on(thread).after_fork());
     }
 }
 
@@ -128,17 +128,6 @@ extern "C" fn finish() {
     if let Some(Err(error)) = SESSION.get().map(Session::finish) {
         tell(format_args!("{error}"));
     }
-}
-
-#[inline]
-fn write<const N: usize>(producer: &Producer, kind: u8, fields: [u64; N]) {
-    THREAD.with(|thread| producer.write(thread, kind, fields));
-}
-
-/// Writes a call that makes a block or begins to resize one.
-#[inline]
-fn write_allocation<const N: usize>(producer: &Producer, kind: u8, fields: [u64; N]) {
-    THREAD.with(|thread| producer.write_allocation(thread, kind, fields, false));
 }
 
 #[inline]
@@ -155,17 +144,9 @@ fn allocation(layout: Layout, zeroed: bool, call: impl FnOnce() -> *mut u8) -> *
         return call();
     };
     let block = muted(call);
-    write_allocation(
-        producer,
-        kind::ALLOC,
-        [
-            0,
-            block as u64,
-            layout.size() as u64,
-            layout.align() as u64,
-            zeroed.into(),
-        ],
-    );
+    let (size, align) = (layout.size() as u64, layout.align() as u64);
+    let fields = [0, block as u64, size, align, zeroed.into()];
+    THREAD.with(|it| producer.on(it).write_allocation(kind::ALLOC, fields));
     block
 }
 
@@ -190,7 +171,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for RecordedGlobal<A> {
         let Some(producer) = producer() else {
             return call();
         };
-        write(producer, kind::FREE, [block as u64]);
+        THREAD.with(|it| producer.on(it).write(kind::FREE, [block as u64]));
         muted(call);
     }
 
@@ -201,19 +182,13 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for RecordedGlobal<A> {
         let Some(producer) = producer() else {
             return call();
         };
-        write_allocation(producer, kind::RESIZING, [0, old as u64]);
-        let block = muted(call);
-        write(
-            producer,
-            kind::REALLOC,
-            [
-                0,
-                old as u64,
-                block as u64,
-                size as u64,
-                layout.align() as u64,
-            ],
-        );
-        block
+        let (old, size, align) = (old as u64, size as u64, layout.align() as u64);
+        THREAD.with(|thread| {
+            let log = producer.on(thread);
+            log.write_allocation(kind::RESIZING, [0, old]);
+            let block = muted(call);
+            log.write(kind::REALLOC, [0, old, block as u64, size, align]);
+            block
+        })
     }
 }

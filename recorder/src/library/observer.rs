@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use heapreplay_pools::{Identity, Observer, Operation};
+use heapreplay_pools::{Class, Identity, Observer, Operation};
 
 use super::session::Session;
 use crate::arena_kind::*;
 use crate::wire::kind;
+use crate::wire::producer::Emitter;
 
 pub(super) struct ArenaObserver {
     pub(super) session: Arc<Session>,
@@ -14,10 +15,15 @@ pub(super) struct ArenaObserver {
 }
 
 impl Observer for ArenaObserver {
-    #[rustfmt::skip]
     fn observe(&self, operation: &Operation<'_>) {
+        self.session.emit(|log| self.write(log, operation));
+    }
+}
+
+impl ArenaObserver {
+    #[rustfmt::skip]
+    fn write(&self, log: Emitter<'_>, operation: &Operation<'_>) {
         use Operation::*;
-        let log = &*self.session;
         let or_null = |identity: Option<Identity>| identity.map_or(0, Identity::get);
         match *operation {
             Alloc { pool, address, size, align, zeroed, .. } => log.write_allocation(kind::ALLOC,
@@ -34,8 +40,8 @@ impl Observer for ArenaObserver {
             Commit { point, address, size, .. } =>
                 log.write(COMMIT, [point.get(), address as u64, size as u64]),
 
-            ArenaCreate { arena, class, size, grain, .. } =>
-                log.write_text(ARENA_CREATE, [or_null(arena), size as u64, grain as u64], class),
+            ArenaCreate { arena, class, size, grain, .. } => log.write_text(ARENA_CREATE,
+                [or_null(arena), size as u64, grain as u64], class.as_bytes()),
             ArenaDestroy { arena, .. } => log.write(ARENA_DESTROY, [arena.get()]),
             ArenaExtend { arena, size, .. } => log.write(ARENA_EXTEND, [arena.get(), size as u64]),
             CommitLimit { arena, limit, refused, .. } =>
@@ -44,13 +50,14 @@ impl Observer for ArenaObserver {
             SpareFraction { arena, fraction, .. } =>
                 log.write(SPARE_FRACTION, [arena.get(), fraction.to_bits()]),
             PoolCreate { pool, arena, class, .. } => log.write_text(kind::POOL_CREATE,
-                [or_null(pool), arena.get()], &class.map(ToString::to_string).unwrap_or_default()),
+                [or_null(pool), arena.get()], class.map_or(String::new(), Class::to_string).as_bytes()),
             PoolDestroy { pool, .. } => log.write(kind::POOL_DESTROY, [pool.get()]),
             PoolReset { pool, .. } => log.write(kind::POOL_RESET, [pool.get()]),
             PointCreate { point, pool, rank, .. } => log.write(POINT_CREATE,
                 [point.get(), pool.get(), rank.map_or(u64::MAX, |rank| rank as u64)]),
             PointDestroy { point, .. } => log.write(POINT_DESTROY, [point.get()]),
-            Label { identity, text, .. } => log.write_text(kind::LABEL, [identity.get()], text),
+            Label { identity, text, .. } =>
+                log.write_text(kind::LABEL, [identity.get()], text.as_bytes()),
 
             _ if !self.detail => {}
             ExtentGrant { pool, address, size, .. } =>

@@ -74,7 +74,7 @@ impl Recorder {
 
     /// Names this moment.
     pub fn mark(&self, name: &str) {
-        self.session.write_text(kind::MARK, [], name);
+        (self.session).emit(|log| log.write_text(kind::MARK, [], name.as_bytes()));
     }
 
     /// Returns once every operation that has finished can be read from the log.

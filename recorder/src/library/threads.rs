@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::session::{Connection, Session};
-use crate::wire::producer::{Producer, Thread};
+use crate::wire::producer::{Emitter, Thread};
 
 impl Thread {
     pub(super) const fn new() -> Thread {
@@ -57,42 +57,21 @@ pub(super) fn attach(connection: &Arc<Connection>, thread: Thread) {
     });
 }
 
-#[inline]
-pub(super) fn with_thread(connection: &Arc<Connection>, write: impl Fn(&Producer, &Thread)) {
-    let written = ATTACHMENTS.try_with(|attachments| {
-        let attachments = attachments.try_borrow().ok()?;
-        let ours = attachments
-            .iter()
-            .find(|other| Arc::ptr_eq(&other.connection, connection))?;
-        write(&connection.producer, &ours.thread);
-        Some(())
-    });
-    if written != Ok(Some(())) && !connection.producer.segment.is_closed() {
-        let thread = Thread::new();
-        write(&connection.producer, &thread);
-        attach(connection, thread);
-    }
-}
-
 impl Session {
+    /// Calls `write` once with the calling thread's emitter, unless the recording is over.
     #[inline]
-    pub(super) fn write<const N: usize>(&self, kind: u8, fields: [u64; N]) {
-        with_thread(&self.connection, |producer, thread| {
-            _ = producer.write(thread, kind, fields)
+    pub(super) fn emit<T>(&self, write: impl Fn(Emitter<'_>) -> T) {
+        let (connection, producer) = (&self.connection, &self.connection.producer);
+        let written = ATTACHMENTS.try_with(|attachments| {
+            let attachments = attachments.try_borrow().ok()?;
+            let ours = (attachments.iter()).find(|it| Arc::ptr_eq(&it.connection, connection))?;
+            write(producer.on(&ours.thread));
+            Some(())
         });
-    }
-
-    /// Writes a call that makes a block or begins to resize one.
-    #[inline]
-    pub(super) fn write_allocation<const N: usize>(&self, kind: u8, fields: [u64; N]) {
-        with_thread(&self.connection, |producer, thread| {
-            producer.write_allocation(thread, kind, fields, false)
-        });
-    }
-
-    pub(super) fn write_text<const N: usize>(&self, kind: u8, fields: [u64; N], text: &str) {
-        with_thread(&self.connection, |producer, thread| {
-            producer.write_text(thread, kind, fields, text.as_bytes())
-        });
+        if written != Ok(Some(())) && !producer.segment.is_closed() {
+            let thread = Thread::new();
+            write(producer.on(&thread));
+            attach(connection, thread);
+        }
     }
 }

@@ -10,8 +10,8 @@ use super::rule::Rule;
 use crate::arch::register::SIGNAL_RETURN;
 use crate::arch::{load, weak_symbol};
 
-const PT_LOAD: u32 = 1;
-const PT_NOTE: u32 = 4;
+pub(crate) const PT_LOAD: u32 = 1;
+pub(crate) const PT_NOTE: u32 = 4;
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const PF_R: u32 = 4;
 const NT_GNU_BUILD_ID: u64 = 3;
@@ -23,14 +23,14 @@ const LONGEST_LIST: usize = 1 << 16;
 
 /// `Elf64_Phdr`.
 #[repr(C)]
-struct ElfSegment {
-    kind: u32,
-    flags: u32,
+pub(crate) struct ProgramHeader {
+    pub(crate) kind: u32,
+    pub(crate) flags: u32,
     file_offset: u64,
-    address: u64,
+    pub(crate) address: u64,
     _physical_address: u64,
     file_size: u64,
-    memory_size: u64,
+    pub(crate) memory_size: u64,
     align: u64,
 }
 
@@ -108,7 +108,7 @@ fn search_loader_list(instruction: u64) -> Option<(u64, *const LinkMap)> {
 pub(super) struct ElfImage {
     pub(super) header: u64,
     pub(super) bias: u64,
-    segments: &'static [ElfSegment],
+    segments: &'static [ProgramHeader],
 }
 
 impl ElfImage {
@@ -146,13 +146,13 @@ impl ElfImage {
         // SAFETY: these are the fields `e_ident`, `e_phoff` and `e_phnum`, within the page.
         let [magic, offset, count] = [0, 32, 56].map(|at| unsafe { load(header + at) });
         let count = usize::from(count as u16);
-        let end = offset.checked_add((count * size_of::<ElfSegment>()) as u64)?;
+        let end = offset.checked_add((count * size_of::<ProgramHeader>()) as u64)?;
         if magic as u32 != ELF_MAGIC || end > SMALLEST_PAGE || !offset.is_multiple_of(8) {
             return None;
         }
-        // SAFETY: they are aligned and within the page, and any bits are a valid `ElfSegment`.
+        // SAFETY: they are aligned and within the page, and any bits are a valid `ProgramHeader`.
         let segments =
-            unsafe { slice::from_raw_parts((header + offset) as *const ElfSegment, count) };
+            unsafe { slice::from_raw_parts((header + offset) as *const ProgramHeader, count) };
         let first = segments.iter().find(|segment| segment.kind == PT_LOAD)?;
         let bias = header.wrapping_sub(first.address.wrapping_sub(first.file_offset));
         Some(ElfImage {
@@ -162,7 +162,7 @@ impl ElfImage {
         })
     }
 
-    fn of_kind(&self, kind: u32) -> impl Iterator<Item = (u64, &'static ElfSegment)> {
+    fn of_kind(&self, kind: u32) -> impl Iterator<Item = (u64, &'static ProgramHeader)> {
         let segments = self.segments.iter().filter(move |it| it.kind == kind);
         segments.map(|segment| (self.bias.wrapping_add(segment.address), segment))
     }
@@ -195,7 +195,7 @@ impl ElfImage {
     }
 
     pub(super) fn build_id(&self) -> &'static [u8] {
-        let in_segment = |(start, segment): (u64, &ElfSegment)| {
+        let in_segment = |(start, segment): (u64, &ProgramHeader)| {
             let mut notes = self.segment(start)?.at(start)?.take(segment.file_size)?;
             let padding = |rest: &Cursor| rest.address().wrapping_neg() % segment.align.max(4);
             loop {

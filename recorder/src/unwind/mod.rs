@@ -15,7 +15,7 @@ mod cache;
 pub(crate) mod callers;
 mod cfi;
 mod cursor;
-mod image;
+pub(crate) mod image;
 mod memory;
 pub(crate) mod message;
 mod module;

@@ -4,7 +4,7 @@
 //! allocation after it. Nothing here changes errno.
 
 use core::cell::Cell;
-use core::iter::{empty, once};
+use core::iter::empty;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering, compiler_fence};
 use core::time::Duration;
@@ -73,10 +73,7 @@ impl Wait {
         self.waited += now.saturating_sub(self.last).min(4 * LIVENESS_PERIOD);
         self.last = now;
         if self.waited >= MAX_WAIT || segment.header.collector.is_cut() {
-            segment
-                .header
-                .losses
-                .fetch_or(LOST_COLLECTOR, Ordering::Relaxed);
+            segment.note_loss(LOST_COLLECTOR);
             segment.close();
         }
     }
@@ -101,6 +98,15 @@ pub(crate) struct Producer {
     is_raw_fork: AtomicBool,
     /// None unless the recording wants stacks.
     walkers: Option<Walkers>,
+    /// Whether stacks leave out every frame of the module that holds this code.
+    pub(crate) hides_module: bool,
+}
+
+/// The means for one thread to write records.
+#[derive(Clone, Copy)]
+pub(crate) struct Emitter<'a> {
+    pub(crate) producer: &'a Producer,
+    pub(crate) thread: &'a Thread,
 }
 
 impl Producer {
@@ -130,6 +136,7 @@ impl Producer {
             } else {
                 None
             },
+            hides_module: false,
         };
         let pid = sys::getpid();
         producer.take_image_number(pid);
@@ -139,7 +146,9 @@ impl Producer {
             own_malloc.into(),
             sys::address_space_limit(),
         ];
-        producer.write_text(thread, kind::START, fields, arguments);
+        producer
+            .on(thread)
+            .write_text(kind::START, fields, arguments);
         Some(producer)
     }
 
@@ -152,191 +161,11 @@ impl Producer {
         self.last_image.swap(image, Ordering::Relaxed)
     }
 
-    /// Warns the collector of a fork. It then logs no more of this process's records until the
-    /// child has said which of them came before the fork.
-    pub(crate) fn before_fork(&self, thread: &Thread) {
-        thread.fork.set(self.write(thread, kind::FORKING, []));
-    }
-
-    /// To be called on both sides of a fork. Returns the fork's ticket in the parent.
-    pub(crate) fn after_fork(&self, thread: &Thread) -> u64 {
-        if self.image.load(Ordering::Relaxed) == 0 {
-            // After the C library's own fork, the id of the child's only thread is its pid.
-            let is_raw = thread.fork.get() == 0;
-            let pid = if is_raw {
-                sys::getpid()
-            } else {
-                sys::thread_id() as i32
-            };
-            self.is_raw_fork.store(is_raw, Ordering::Relaxed);
-            let parent = self.take_image_number(pid);
-            let fields = [pid as u64, parent.into(), thread.fork.get()];
-            self.write(thread, kind::FORKED, fields);
-            self.segment.wake_collector();
-        }
-        thread.fork.take()
-    }
-
     #[inline(always)]
-    pub(crate) fn write<const N: usize>(&self, thread: &Thread, kind: u8, fields: [u64; N]) -> u64 {
-        self.write_with_tail(thread, kind, fields, 0, empty())
-    }
-
-    pub(crate) fn write_text<const N: usize>(
-        &self,
-        thread: &Thread,
-        kind: u8,
-        fields: [u64; N],
-        text: &[u8],
-    ) {
-        self.write_bytes(thread, kind, fields, text.iter().copied());
-    }
-
-    /// As [`write_text`](Self::write_text), for a text that is not in one piece.
-    pub(crate) fn write_bytes<const N: usize>(
-        &self,
-        thread: &Thread,
-        kind: u8,
-        fields: [u64; N],
-        text: impl Iterator<Item = u8> + Clone,
-    ) {
-        let mut text = text.take(MAX_TEXT_BYTES).fuse();
-        let length = text.clone().count();
-        let words = length.div_ceil(8);
-        let pack = |_| u64::from_le_bytes([(); 8].map(|()| text.next().unwrap_or(0)));
-        let tail = once(length as u64).chain((0..words).map(pack));
-        self.write_with_tail(thread, kind, fields, 1 + words, tail);
-    }
-
-    /// Writes `fields` and then the `tail_words` words of `tail`, waiting for room if need be.
-    /// Returns the record's ticket, or 0 if it was not written.
-    #[inline(always)]
-    pub(crate) fn write_with_tail<const N: usize>(
-        &self,
-        thread: &Thread,
-        kind: u8,
-        fields: [u64; N],
-        tail_words: usize,
-        tail: impl Iterator<Item = u64>,
-    ) -> u64 {
-        let Some(writer) = self.take_writer(thread) else {
-            return 0;
-        };
-        let ticket = self.put(thread, writer, kind, fields, tail_words, tail);
-        self.release_writer(writer);
-        ticket
-    }
-
-    /// As [`write`](Producer::write), for a call that makes a block or begins to resize one. If
-    /// the recording wants stacks, the caller's goes first, and with `hide_module` it leaves out
-    /// every frame of the module that holds this code.
-    #[inline(always)]
-    pub(crate) fn write_allocation<const N: usize>(
-        &self,
-        thread: &Thread,
-        kind: u8,
-        fields: [u64; N],
-        hide_module: bool,
-    ) {
-        match &self.walkers {
-            None => drop(self.write(thread, kind, fields)),
-            Some(walkers) => self.write_with_stack(walkers, thread, kind, fields, hide_module),
-        }
-    }
-
-    #[inline(never)]
-    fn write_with_stack<const N: usize>(
-        &self,
-        walkers: &Walkers,
-        thread: &Thread,
-        kind: u8,
-        fields: [u64; N],
-        hide_module: bool,
-    ) {
-        // The stack and the call use one writer, so that a signal handler cannot put its own stack
-        // between them.
-        let Some(writer) = self.take_writer(thread) else {
-            return;
-        };
-        if self.has_room(thread, writer, 1)
-            && let Some(mut walker) = walkers.get(writer.index.get() as usize)
-        {
-            let mut send = |message: &[u64]| {
-                self.put(
-                    thread,
-                    writer,
-                    kind::STACK,
-                    [],
-                    message.len(),
-                    message.iter().copied(),
-                );
-            };
-            // SAFETY: this thread holds the walker's ring, and its busy writer keeps handlers off.
-            let walker = unsafe { walker.as_mut() };
-            if let Some(message) = walker.capture(&Registers::here(), hide_module, &mut send) {
-                send(message);
-            }
-        }
-        self.put(thread, writer, kind, fields, 0, empty());
-        self.release_writer(writer);
-    }
-
-    #[inline(always)]
-    fn take_writer<'a>(&self, thread: &'a Thread) -> Option<&'a Writer> {
-        let Some(writer) = thread.writers.iter().find(|writer| !writer.busy.get()) else {
-            self.segment
-                .header
-                .losses
-                .fetch_or(LOST_CALL, Ordering::Relaxed);
-            return None;
-        };
-        writer.busy.set(true);
-        compiler_fence(Ordering::SeqCst);
-        Some(writer)
-    }
-
-    #[inline(always)]
-    fn put<const N: usize>(
-        &self,
-        thread: &Thread,
-        writer: &Writer,
-        kind: u8,
-        fields: [u64; N],
-        tail_words: usize,
-        tail: impl Iterator<Item = u64>,
-    ) -> u64 {
-        let words = (1 + N + tail_words) as u64;
-        debug_assert!(
-            words <= MAX_RECORD_WORDS as u64,
-            "a record of {words} words"
-        );
-        if !self.has_room(thread, writer, words) {
-            return 0;
-        }
-        // SAFETY: there is room, so the checkpoint is above 0.
-        let ring = unsafe { writer.ring.get().assume_init() };
-        let position = writer.position.get();
-        let tickets = &self.tickets.0;
-        let ticket = arch::count_if_alone(tickets).unwrap_or_else(|| take_ticket(tickets));
-        ring.publish(position, ticket, kind, fields.into_iter().chain(tail));
-        arch::prefetch_to_write(ring.word(position + PREFETCH_WORDS));
-        writer.position.set(position + words);
-        ticket
-    }
-
-    #[inline(always)]
-    fn has_room(&self, thread: &Thread, writer: &Writer, words: u64) -> bool {
-        let ready = writer.position.get() + words <= writer.checkpoint.get()
-            && writer.image.get() == self.image.load(Ordering::Relaxed);
-        ready || self.prepare(thread, writer, words)
-    }
-
-    #[inline(always)]
-    fn release_writer(&self, writer: &Writer) {
-        compiler_fence(Ordering::SeqCst);
-        writer.busy.set(false);
-        if self.segment.header.dozing.0.load(Ordering::Relaxed) != 0 {
-            self.segment.wake_collector();
+    pub(crate) fn on<'a>(&'a self, thread: &'a Thread) -> Emitter<'a> {
+        Emitter {
+            producer: self,
+            thread,
         }
     }
 
@@ -354,35 +183,6 @@ impl Producer {
         }
     }
 
-    /// The slow path of writing a record: it notices a fork, takes a ring, or waits for room.
-    /// Returns whether the record can be written.
-    #[cold]
-    #[inline(never)]
-    fn prepare(&self, thread: &Thread, writer: &Writer, words: u64) -> bool {
-        sys::keeping_errno(|| {
-            let mut wait = None;
-            while !self.segment.is_closed() {
-                let image = self.image.load(Ordering::Relaxed);
-                if image == 0 {
-                    writer.busy.set(false);
-                    self.after_fork(thread);
-                    writer.busy.set(true);
-                } else if writer.image.get() != image {
-                    self.claim_ring(writer, image);
-                } else if writer.checkpoint.get() == 0 {
-                    return false;
-                } else if self.find_room(writer, words, &mut wait) {
-                    return true;
-                }
-            }
-            // Every other thread now comes here too, so no record follows one that was dropped.
-            _ = (self.image).fetch_update(Ordering::Relaxed, Ordering::Relaxed, |image| {
-                (image != 0).then_some(OVER)
-            });
-            false
-        })
-    }
-
     /// Gives the writer a new ring. If there is none to be had, its checkpoint stays at 0.
     fn claim_ring(&self, writer: &Writer, image: u32) {
         let header = &self.segment.header;
@@ -392,7 +192,7 @@ impl Producer {
             .wait_for_ring()
             .and_then(|index| Some((index, self.hold(index)?)));
         let Some((index, thread_id)) = held else {
-            header.losses.fetch_or(LOST_THREAD, Ordering::Relaxed);
+            self.segment.note_loss(LOST_THREAD);
             return;
         };
         let slot = &self.segment.slots[index];
@@ -415,7 +215,7 @@ impl Producer {
         let (mut patience, mut wait) = (RING_PATIENCE, None);
         loop {
             let index = self.segment.take_ring();
-            let has_given_up = header.losses.load(Ordering::Relaxed) & LOST_THREAD != 0;
+            let has_given_up = self.segment.has_loss(LOST_THREAD);
             if index.is_some() || has_given_up || self.segment.is_closed() {
                 return index;
             }
@@ -431,10 +231,8 @@ impl Producer {
     /// Ties a ring that it has just taken to the calling thread, and returns the thread's id. The
     /// child of a vfork acts for its parent's thread here, as it shares that thread's writers.
     fn hold(&self, index: usize) -> Option<u32> {
-        let (line, pid) = (
-            &self.segment.slots[index].owner,
-            self.pid.load(Ordering::Relaxed) as u32,
-        );
+        let line = &self.segment.slots[index].owner;
+        let pid = self.pid.load(Ordering::Relaxed) as u32;
         let is_unknown_to_libc = self.is_raw_fork.load(Ordering::Relaxed)
             && sys::true_thread_id() == pid
             && self.is_raw_fork.swap(false, Ordering::Relaxed)
@@ -473,5 +271,208 @@ impl Producer {
             wait.check(self.segment);
         }
         false
+    }
+}
+
+impl<'a> Emitter<'a> {
+    /// Warns the collector of a fork. It then logs no more of this process's records until the
+    /// child has said which of them came before the fork.
+    pub(crate) fn before_fork(self) {
+        let ticket = self.write_with_tail(kind::FORKING, [], empty());
+        self.thread.fork.set(ticket);
+    }
+
+    /// To be called on both sides of a fork. Returns the fork's ticket in the parent.
+    pub(crate) fn after_fork(self) -> u64 {
+        if self.producer.image.load(Ordering::Relaxed) == 0 {
+            // After the C library's own fork, the id of the child's only thread is its pid.
+            let is_raw = self.thread.fork.get() == 0;
+            let pid = if is_raw {
+                sys::getpid()
+            } else {
+                sys::thread_id() as i32
+            };
+            self.producer.is_raw_fork.store(is_raw, Ordering::Relaxed);
+            let parent = self.producer.take_image_number(pid);
+            let fields = [pid as u64, parent.into(), self.thread.fork.get()];
+            self.write(kind::FORKED, fields);
+            self.producer.segment.wake_collector();
+        }
+        self.thread.fork.take()
+    }
+
+    #[inline(always)]
+    pub(crate) fn write<const N: usize>(self, kind: u8, fields: [u64; N]) {
+        self.write_with_tail(kind, fields, empty());
+    }
+
+    pub(crate) fn write_text<const N: usize>(self, kind: u8, fields: [u64; N], text: &[u8]) {
+        self.write_bytes(kind, fields, text.iter().copied());
+    }
+
+    /// Writes `items` as one text, with a NUL after each.
+    #[allow(dead_code, reason = "only the preload library writes lists")]
+    pub(crate) fn write_list<'b, const N: usize>(
+        self,
+        kind: u8,
+        fields: [u64; N],
+        items: impl IntoIterator<Item = &'b [u8], IntoIter: Clone>,
+    ) {
+        let with_nul = |item: &'b [u8]| item.iter().copied().chain([0]);
+        self.write_bytes(kind, fields, items.into_iter().flat_map(with_nul));
+    }
+
+    /// As [`write_text`](Self::write_text), for a text that is not in one piece.
+    pub(crate) fn write_bytes<const N: usize>(
+        self,
+        kind: u8,
+        fields: [u64; N],
+        text: impl Iterator<Item = u8> + Clone,
+    ) {
+        let mut text = text.take(MAX_TEXT_BYTES).fuse();
+        let length = text.clone().count();
+        let word = |index| match index {
+            0 => length as u64,
+            _ => u64::from_le_bytes([(); 8].map(|()| text.next().unwrap_or(0))),
+        };
+        self.write_with_tail(kind, fields, (0..1 + length.div_ceil(8)).map(word));
+    }
+
+    /// Writes `fields` and then `tail`, waiting for room if need be.
+    /// Returns the record's ticket, or 0 if it was not written.
+    #[inline(always)]
+    pub(crate) fn write_with_tail<const N: usize>(
+        self,
+        kind: u8,
+        fields: [u64; N],
+        tail: impl ExactSizeIterator<Item = u64>,
+    ) -> u64 {
+        let Some(writer) = self.take_writer() else {
+            return 0;
+        };
+        let ticket = self.put(writer, kind, fields, tail);
+        self.release_writer(writer);
+        ticket
+    }
+
+    /// As [`write`](Self::write), for a call that makes a block or begins to resize one. If the
+    /// recording wants stacks, the caller's goes first.
+    #[inline(always)]
+    pub(crate) fn write_allocation<const N: usize>(self, kind: u8, fields: [u64; N]) {
+        match &self.producer.walkers {
+            None => self.write(kind, fields),
+            Some(walkers) => self.write_with_stack(walkers, kind, fields),
+        }
+    }
+
+    #[inline(never)]
+    fn write_with_stack<const N: usize>(self, walkers: &Walkers, kind: u8, fields: [u64; N]) {
+        // The stack and the call use one writer, so that a signal handler cannot put its own stack
+        // between them.
+        let Some(writer) = self.take_writer() else {
+            return;
+        };
+        if self.has_room(writer, 1)
+            && let Some(mut walker) = walkers.get(writer.index.get() as usize)
+        {
+            let mut send =
+                |message: &[u64]| _ = self.put(writer, kind::STACK, [], message.iter().copied());
+            // SAFETY: this thread holds the walker's ring, and its busy writer keeps handlers off.
+            let walker = unsafe { walker.as_mut() };
+            let hides_module = self.producer.hides_module;
+            if let Some(message) = walker.capture(&Registers::here(), hides_module, &mut send) {
+                send(message);
+            }
+        }
+        self.put(writer, kind, fields, empty());
+        self.release_writer(writer);
+    }
+
+    #[inline(always)]
+    fn take_writer(self) -> Option<&'a Writer> {
+        let Some(writer) = self.thread.writers.iter().find(|writer| !writer.busy.get()) else {
+            self.producer.segment.note_loss(LOST_CALL);
+            return None;
+        };
+        writer.busy.set(true);
+        compiler_fence(Ordering::SeqCst);
+        Some(writer)
+    }
+
+    #[inline(always)]
+    fn put<const N: usize>(
+        self,
+        writer: &Writer,
+        kind: u8,
+        fields: [u64; N],
+        tail: impl ExactSizeIterator<Item = u64>,
+    ) -> u64 {
+        let words = (1 + N + tail.len()) as u64;
+        debug_assert!(words <= MAX_RECORD_WORDS as u64, "{words} words");
+        if !self.has_room(writer, words) {
+            return 0;
+        }
+        // SAFETY: there is room, so the checkpoint is above 0.
+        let ring = unsafe { writer.ring.get().assume_init() };
+        let position = writer.position.get();
+        let tickets = &self.producer.tickets.0;
+        let ticket = arch::count_if_alone(tickets).unwrap_or_else(|| take_ticket(tickets));
+        ring.publish(position, ticket, kind, fields.into_iter().chain(tail));
+        arch::prefetch_to_write(ring.word(position + PREFETCH_WORDS));
+        writer.position.set(position + words);
+        ticket
+    }
+
+    #[inline(always)]
+    fn has_room(self, writer: &Writer, words: u64) -> bool {
+        let ready = writer.position.get() + words <= writer.checkpoint.get()
+            && writer.image.get() == self.producer.image.load(Ordering::Relaxed);
+        ready || self.prepare(writer, words)
+    }
+
+    #[inline(always)]
+    fn release_writer(self, writer: &Writer) {
+        compiler_fence(Ordering::SeqCst);
+        writer.busy.set(false);
+        if self
+            .producer
+            .segment
+            .header
+            .dozing
+            .0
+            .load(Ordering::Relaxed)
+            != 0
+        {
+            self.producer.segment.wake_collector();
+        }
+    }
+
+    /// The slow path of writing a record: it notices a fork, takes a ring, or waits for room.
+    /// Returns whether the record can be written.
+    #[cold]
+    #[inline(never)]
+    fn prepare(self, writer: &Writer, words: u64) -> bool {
+        sys::keeping_errno(|| {
+            let mut wait = None;
+            while !self.producer.segment.is_closed() {
+                let image = self.producer.image.load(Ordering::Relaxed);
+                if image == 0 {
+                    writer.busy.set(false);
+                    self.after_fork();
+                    writer.busy.set(true);
+                } else if writer.image.get() != image {
+                    self.producer.claim_ring(writer, image);
+                } else if writer.checkpoint.get() == 0 {
+                    return false;
+                } else if self.producer.find_room(writer, words, &mut wait) {
+                    return true;
+                }
+            }
+            // Every other thread now comes here too, so no record follows one that was dropped.
+            _ = (self.producer.image).fetch_update(Ordering::Relaxed, Ordering::Relaxed, |image| {
+                (image != 0).then_some(OVER)
+            });
+            false
+        })
     }
 }

@@ -22,21 +22,14 @@ pub(crate) fn take_ticket(tickets: &AtomicU64) -> u64 {
 #[derive(Default)]
 pub(crate) struct Padded<T>(pub(crate) T);
 
-/// What the writer has published.
-#[repr(C)]
-#[derive(Default)]
-pub(crate) struct Written {
-    /// Words since the ring was claimed.
-    pub(crate) words: AtomicU64,
-    /// The ticket of the last record.
-    pub(crate) ticket: AtomicU64,
-}
-
-/// How far each side of a ring has come.
+/// How far each side of a ring has come. Each side's part has a cache line of its own.
 #[repr(C)]
 #[derive(Default)]
 pub(crate) struct Cursors {
-    pub(crate) written: Padded<Written>,
+    /// The words that the writer has published since the ring was claimed.
+    pub(crate) written: AtomicU64,
+    /// The ticket of the last record.
+    pub(crate) ticket: AtomicU64,
     /// Words that the reader is done with.
     pub(crate) read: Padded<AtomicU64>,
 }
@@ -87,8 +80,7 @@ impl<'a> Ring<'a> {
         });
         let header = (ticket << LENGTH_BITS | (end - position)) << KIND_BITS | u64::from(kind);
         self.word(position).store(header, Ordering::Relaxed);
-        let written = &self.cursors.written.0;
-        written.words.store(end, Ordering::Release);
-        written.ticket.store(ticket, Ordering::Release);
+        self.cursors.written.store(end, Ordering::Release);
+        self.cursors.ticket.store(ticket, Ordering::Release);
     }
 }

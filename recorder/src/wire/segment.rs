@@ -118,16 +118,19 @@ impl Segment {
 
     /// Takes the first free ring.
     pub(crate) fn take_ring(&self) -> Option<usize> {
-        self.header
-            .taken
-            .iter()
-            .enumerate()
-            .find_map(|(group, bits)| {
-                let set_lowest_clear = |bits: u64| Some(bits | bits.checked_add(1)?);
-                let before =
-                    bits.fetch_update(Ordering::Acquire, Ordering::Relaxed, set_lowest_clear);
-                Some(group * 64 + before.ok()?.trailing_ones() as usize)
-            })
+        let set_lowest_clear = |bits: u64| Some(bits | bits.checked_add(1)?);
+        (self.header.taken.iter().enumerate()).find_map(|(group, bits)| {
+            let before = bits.fetch_update(Ordering::Acquire, Ordering::Relaxed, set_lowest_clear);
+            Some(group * 64 + before.ok()?.trailing_ones() as usize)
+        })
+    }
+
+    pub(crate) fn note_loss(&self, loss: u32) {
+        self.header.losses.fetch_or(loss, Ordering::Relaxed);
+    }
+
+    pub(crate) fn has_loss(&self, loss: u32) -> bool {
+        self.header.losses.load(Ordering::Relaxed) & loss != 0
     }
 
     pub(crate) fn is_closed(&self) -> bool {

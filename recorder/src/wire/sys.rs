@@ -125,29 +125,14 @@ pub(crate) fn wait(word: &AtomicU32, expected: u32, timeout: Duration) {
     const FUTEX_WAIT: c_long = 0;
     let time = [timeout.as_secs() as i64, timeout.subsec_nanos().into()];
     // SAFETY: the kernel only reads the word and the timespec.
-    unsafe {
-        syscall(
-            call::FUTEX,
-            word.as_ptr(),
-            FUTEX_WAIT,
-            c_long::from(expected),
-            time.as_ptr(),
-        )
-    };
+    unsafe { syscall(call::FUTEX, word, FUTEX_WAIT, expected, &time) };
 }
 
 /// Wakes the threads, in any process, that sleep on `word`.
 pub(crate) fn wake(word: &AtomicU32) {
     const FUTEX_WAKE: c_long = 1;
     // SAFETY: the address only names the queue of sleepers.
-    unsafe {
-        syscall(
-            call::FUTEX,
-            word.as_ptr(),
-            FUTEX_WAKE,
-            c_long::from(c_int::MAX),
-        )
-    };
+    unsafe { syscall(call::FUTEX, word, FUTEX_WAKE, c_int::MAX) };
 }
 
 fn mapped(address: *mut c_void) -> Option<*mut c_void> {

@@ -38,18 +38,6 @@ pub(crate) fn code_protection(properties: &[u8]) -> c_int {
     c_int::from(is_asked && getauxval(AT_HWCAP2) & HWCAP2_BTI != 0) << 4
 }
 
-pub(crate) mod call {
-    pub(crate) const FCNTL: i64 = 25;
-    pub(crate) const OPENAT: i64 = 56;
-    pub(crate) const CLOSE: i64 = 57;
-    pub(crate) const READ: i64 = 63;
-    pub(crate) const PREAD: i64 = 67;
-    pub(crate) const CAPSET: i64 = 91;
-    pub(crate) const PRCTL: i64 = 167;
-    pub(crate) const CLONE: i64 = 220;
-    pub(crate) const SECCOMP: i64 = 277;
-}
-
 pub(crate) unsafe fn system_call(number: i64, [a, b, c, d, e, f]: [u64; 6]) -> i64 {
     let result;
     // SAFETY: this is the kernel's calling convention, and the caller answers for the call.
@@ -82,53 +70,41 @@ pub(crate) fn thread_state() -> *const u8 {
 /// It stores the seven arguments that came in registers just below those that came on the stack.
 macro_rules! list_as_array {
     ($name:ident => $target:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                "stp x30, x1, [sp, -64]!",
-                "stp x2, x3, [sp, 16]", "stp x4, x5, [sp, 32]", "stp x6, x7, [sp, 48]",
-                "add x1, sp, 8",
-                "bl {target}",
-                "ldr x30, [sp], 64",
-                "ret",
-                target = sym $target,
-            )
-        }
+        crate::arch::exported!($name:
+            "stp x30, x1, [sp, -64]!",
+            "stp x2, x3, [sp, 16]", "stp x4, x5, [sp, 32]", "stp x6, x7, [sp, 48]",
+            "add x1, sp, 8",
+            "bl {target}",
+            "ldr x30, [sp], 64",
+            "ret",
+            target = sym $target,
+        );
     };
 }
 
 macro_rules! flag_and_jump {
     ($name:ident => $flag:path, $real:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                "mov w17, 1",
-                "adrp x16, {flag}", "strb w17, [x16, :lo12:{flag}]",
-                "adrp x16, {real}", "ldr x16, [x16, :lo12:{real}]",
-                "br x16",
-                flag = sym $flag,
-                real = sym $real,
-            )
-        }
+        crate::arch::exported!($name:
+            "mov w17, 1",
+            "adrp x16, {flag}", "strb w17, [x16, :lo12:{flag}]",
+            "adrp x16, {real}", "ldr x16, [x16, :lo12:{real}]",
+            "br x16",
+            flag = sym $flag,
+            real = sym $real,
+        );
     };
 }
 
 macro_rules! with_fourth_argument {
     ($name:ident => $target:path, $table:path, $offset:expr) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                "adrp x3, {table} + {offset}",
-                "add x3, x3, :lo12:{table} + {offset}",
-                "b {target}",
-                table = sym $table,
-                offset = const $offset,
-                target = sym $target,
-            )
-        }
+        crate::arch::exported!($name:
+            "adrp x3, {table} + {offset}",
+            "add x3, x3, :lo12:{table} + {offset}",
+            "b {target}",
+            table = sym $table,
+            offset = const $offset,
+            target = sym $target,
+        );
     };
 }
 
@@ -167,11 +143,7 @@ macro_rules! operator_new {
 
 macro_rules! with_return_address {
     ($name:ident => $target:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!("mov x0, x30", "b {target}", target = sym $target)
-        }
+        crate::arch::exported!($name: "mov x0, x30", "b {target}", target = sym $target);
     };
 }
 

@@ -8,15 +8,6 @@ use core::sync::atomic::AtomicU64;
 
 pub(crate) const LARGEST_PAGE: usize = 64 << 10;
 
-/// The numbers of the system calls that the C library has no function for, or none that will do.
-pub(crate) mod call {
-    pub(crate) const READLINKAT: i64 = 78;
-    pub(crate) const FUTEX: i64 = 98;
-    pub(crate) const SET_ROBUST_LIST: i64 = 99;
-    pub(crate) const RT_SIGPROCMASK: i64 = 135;
-    pub(crate) const GETTID: i64 = 178;
-}
-
 /// The registers that unwinding needs, by their DWARF numbers.
 pub(crate) mod register {
     /// The frame pointer, `x29`.

@@ -27,19 +27,6 @@ pub(crate) fn code_protection(_properties: &[u8]) -> c_int {
     0
 }
 
-/// The numbers of the system calls that the preload library makes or looks out for.
-pub(crate) mod call {
-    pub(crate) const READ: i64 = 0;
-    pub(crate) const CLOSE: i64 = 3;
-    pub(crate) const PREAD: i64 = 17;
-    pub(crate) const CLONE: i64 = 56;
-    pub(crate) const FCNTL: i64 = 72;
-    pub(crate) const CAPSET: i64 = 126;
-    pub(crate) const PRCTL: i64 = 157;
-    pub(crate) const OPENAT: i64 = 257;
-    pub(crate) const SECCOMP: i64 = 317;
-}
-
 /// Makes a system call without the C library. A failure gives the negated error number.
 ///
 /// # Safety
@@ -86,22 +73,18 @@ pub(crate) fn thread_state() -> *const u8 {
 /// below those that came on the stack.
 macro_rules! list_as_array {
     ($name:ident => $target:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                "pop rax",
-                "push r9", "push r8", "push rcx", "push rdx", "push rsi",
-                "mov rsi, rsp",
-                "push rax",
-                "call {target}",
-                "pop rcx",
-                "add rsp, 40",
-                "push rcx",
-                "ret",
-                target = sym $target,
-            )
-        }
+        crate::arch::exported!($name:
+            "pop rax",
+            "push r9", "push r8", "push rcx", "push rdx", "push rsi",
+            "mov rsi, rsp",
+            "push rax",
+            "call {target}",
+            "pop rcx",
+            "add rsp, 40",
+            "push rcx",
+            "ret",
+            target = sym $target,
+        );
     };
 }
 
@@ -110,16 +93,12 @@ macro_rules! list_as_array {
 /// yet to return through.
 macro_rules! flag_and_jump {
     ($name:ident => $flag:path, $real:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                "mov byte ptr [rip + {flag}], 1",
-                "jmp qword ptr [rip + {real}]",
-                flag = sym $flag,
-                real = sym $real,
-            )
-        }
+        crate::arch::exported!($name:
+            "mov byte ptr [rip + {flag}], 1",
+            "jmp qword ptr [rip + {real}]",
+            flag = sym $flag,
+            real = sym $real,
+        );
     };
 }
 
@@ -127,17 +106,13 @@ macro_rules! flag_and_jump {
 /// argument.
 macro_rules! with_fourth_argument {
     ($name:ident => $target:path, $table:path, $offset:expr) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                "lea rcx, [rip + {table} + {offset}]",
-                "jmp {target}",
-                table = sym $table,
-                offset = const $offset,
-                target = sym $target,
-            )
-        }
+        crate::arch::exported!($name:
+            "lea rcx, [rip + {table} + {offset}]",
+            "jmp {target}",
+            table = sym $table,
+            offset = const $offset,
+            target = sym $target,
+        );
     };
 }
 
@@ -187,11 +162,7 @@ macro_rules! operator_new {
 /// Defines `name()` to call `target` with the address that it is to return to.
 macro_rules! with_return_address {
     ($name:ident => $target:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!("mov rdi, [rsp]", "jmp {target}", target = sym $target)
-        }
+        crate::arch::exported!($name: "mov rdi, [rsp]", "jmp {target}", target = sym $target);
     };
 }
 

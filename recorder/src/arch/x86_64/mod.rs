@@ -8,15 +8,6 @@ use core::sync::atomic::AtomicU64;
 
 pub(crate) const LARGEST_PAGE: usize = 4 << 10;
 
-/// The numbers of the system calls that the C library has no function for, or none that will do.
-pub(crate) mod call {
-    pub(crate) const RT_SIGPROCMASK: i64 = 14;
-    pub(crate) const GETTID: i64 = 186;
-    pub(crate) const FUTEX: i64 = 202;
-    pub(crate) const READLINKAT: i64 = 267;
-    pub(crate) const SET_ROBUST_LIST: i64 = 273;
-}
-
 /// The registers that unwinding needs, by their DWARF numbers.
 pub(crate) mod register {
     /// The frame pointer, `rbp`.

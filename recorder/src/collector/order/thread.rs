@@ -71,17 +71,13 @@ impl<'a> ThreadRing<'a> {
 
     /// Offers the ring to other threads. Its own must be gone.
     pub(crate) fn recycle(&self) {
-        self.slot().at_end.store(0, Ordering::Relaxed);
-        self.slot().is_filtered.store(0, Ordering::Relaxed);
-        let cursors = &self.slot().cursors;
-        for cursor in [
-            &cursors.written.0.words,
-            &cursors.written.0.ticket,
-            &cursors.read.0,
-            &self.slot().usable_size_calls,
-        ] {
-            cursor.store(0, Ordering::Relaxed);
-        }
+        let slot = self.slot();
+        slot.at_end.store(0, Ordering::Relaxed);
+        slot.is_filtered.store(0, Ordering::Relaxed);
+        slot.usable_size_calls.store(0, Ordering::Relaxed);
+        slot.cursors.written.store(0, Ordering::Relaxed);
+        slot.cursors.ticket.store(0, Ordering::Relaxed);
+        slot.cursors.read.0.store(0, Ordering::Relaxed);
         self.segment.header.taken[self.index / 64]
             .fetch_and(!(1 << (self.index % 64)), Ordering::Release);
     }
