@@ -21,7 +21,7 @@ struct Io {
 }
 
 impl Error {
-    /// A failure that no caller tells from any other.
+    /// A failure that no caller needs to tell from others.
     pub(crate) fn new(message: impl Display) -> Error {
         Error::Failed(message.to_string().into())
     }
@@ -61,6 +61,13 @@ pub(crate) fn is_complete(work: Result<(), Error>) -> Result<bool, Error> {
 impl<T: std::error::Error + Send + Sync + 'static> From<T> for Error {
     fn from(cause: T) -> Error {
         Error::Failed(Box::new(cause))
+    }
+}
+
+/// So that an argument of the command may parse to one.
+impl From<Error> for Box<dyn std::error::Error + Send + Sync> {
+    fn from(error: Error) -> Self {
+        error.to_string().into()
     }
 }
 

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use heapreplay_pools::Heap;
 
-use super::adapter::{Adapter, BadAdapter, BufferSize, Declared};
+use super::adapter::{Adapter, BufferSize, Declared};
 use super::global::Global;
 use super::{Allocator, AllocatorKind, ClassChoice, Malloc, Null};
+use crate::Error;
 use crate::steps::Shape;
 
 /// Where a replay gets its blocks.
@@ -93,13 +94,9 @@ impl Allocator {
         }
     }
 
-    /// For a malloc library this is the process's own malloc, so it is of use only in a worker.
-    pub(crate) fn backend(&self) -> Backend<'static> {
-        self.backend_for(&Shape::default())
-    }
-
-    /// As [`Allocator::backend`], with any buffer sized for some steps.
-    pub(crate) fn backend_for(&self, shape: &Shape) -> Backend<'static> {
+    /// Any buffer is sized for steps of this shape. For a malloc library it is the process's own
+    /// malloc, so it is of use only in a worker.
+    pub(crate) fn backend_for<'a>(&self, shape: &Shape) -> Backend<'a> {
         match &self.kind {
             AllocatorKind::Adapter(adapter) => {
                 Backend::Adapter(adapter.clone(), BufferSize::new(self.buffer, shape))
@@ -133,7 +130,7 @@ impl Allocator {
 
     /// Whether any threads may call it at once. Our pools have no locks.
     pub(crate) fn is_thread_safe(&self) -> bool {
-        self.backend().is_thread_safe()
+        self.backend_for(&Shape::default()).is_thread_safe()
     }
 
     /// The adapter, if it is a heap of the user's own.
@@ -145,7 +142,7 @@ impl Allocator {
     }
 
     /// Takes note of what its adapter says of itself.
-    pub(crate) fn declare(&mut self, declared: Declared) -> Result<(), BadAdapter> {
+    pub(crate) fn declare(&mut self, declared: Declared) -> Result<(), Error> {
         match &mut self.kind {
             AllocatorKind::Adapter(adapter) => adapter.declare(declared),
             _ => Ok(()),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Version;
 use super::library::file_name;
 use super::settings::{ListVariable, Setting, glibc, jemalloc, mimalloc, tcmalloc};
+use crate::Error;
 
 /// A library whose settings we know, in any version or build.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +75,14 @@ impl Family {
         Family::ALL[1..].iter().copied().find(is_its_file)
     }
 
+    pub(crate) fn not_installed(self) -> Error {
+        let [debian, fedora] = self.facts().packages;
+        Error::new(format!(
+            "{self} is not installed: install {debian} (Debian, Ubuntu) or {fedora} (Fedora), or give \
+             -a the path of its library"
+        ))
+    }
+
     /// Whether its `calloc` writes zeros even to pages that are fresh from the system.
     pub(crate) fn writes_fresh_calloc(self) -> bool {
         matches!(self, Family::Mimalloc | Family::Tcmalloc)
@@ -89,12 +98,3 @@ impl fmt::Display for Family {
         })
     }
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{0} is not installed: install {debian} (Debian, Ubuntu) or {fedora} (Fedora), or give -a the \
-     path of its library",
-    debian = .0.facts().packages[0],
-    fedora = .0.facts().packages[1]
-)]
-pub(crate) struct NotInstalled(pub(crate) Family);

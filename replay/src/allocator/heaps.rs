@@ -41,19 +41,10 @@ impl RecordedHeap {
         // A trace may not choose just any variable for a live run, or for a line to deploy.
         let is_in_name = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
         let is_list = |it: &String| it.ends_with(JEMALLOC_LIST) && it.chars().all(is_in_name);
-        let list_variable = kind
-            .linked
-            .as_ref()
-            .map(ToString::to_string)
-            .filter(is_list);
+        let list_variable = kind.linked.iter().map(ToString::to_string).find(is_list);
         // jemalloc works this number out, unless it is told one.
-        let arenas = recording.machine.cores.map(|cores| {
-            if cores > 1 {
-                cores.saturating_mul(4)
-            } else {
-                1
-            }
-        });
+        let cores = recording.machine.cores;
+        let arenas = cores.map(|it| if it > 1 { it.saturating_mul(4) } else { 1 });
         let is_chosen =
             |(name, value): &&Variable| name != "narenas" || value.parse().ok() != arenas;
         let options = recording.options.iter().filter(is_chosen);
@@ -106,18 +97,18 @@ impl RecordedHeap {
     }
 
     /// Its own name for a variable, from the usual one. The same exchange goes the other way.
-    pub(super) fn rename(&self, name: &str) -> String {
+    pub(super) fn rename<'a>(&'a self, name: &'a str) -> &'a str {
         match name {
-            JEMALLOC_LIST => self.list_variable.clone(),
-            own if own == self.list_variable => JEMALLOC_LIST.to_owned(),
-            other => other.to_owned(),
+            JEMALLOC_LIST => &self.list_variable,
+            own if own == self.list_variable => JEMALLOC_LIST,
+            other => other,
         }
     }
 
     /// The variables that it starts with under a set-up, if that changes any.
     pub(crate) fn changed_by(&self, allocator: &Allocator) -> Option<Vec<Variable>> {
         let mut parts = allocator.beside().into_iter();
-        let own = parts.rfind(|it| it.library() == Some(self.identity.family.name()))?;
+        let own = parts.rfind(|it| it.family() == Some(self.identity.family))?;
         let all = [&self.environment, own.variables()].concat();
         Some(self.identity.translate(self.identity, &all))
     }

@@ -74,10 +74,8 @@ impl Identity {
             && is_in_library(number as _)
         {
             // SAFETY: it takes no arguments.
-            (
-                Family::Mimalloc,
-                Version::of_mimalloc(unsafe { number() }.unsigned_abs()),
-            )
+            let number = unsafe { number() }.unsigned_abs();
+            (Family::Mimalloc, Version::of_mimalloc(number))
         } else if let Some(text) = TC_VERSION
             && is_in_library(text as _)
         {

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use heapreplay_recorder::find_allocators;
 
-use super::settings::Variable;
 use super::setup::own_variables;
 use super::{Allocator, Family, Identity, Setting};
 use crate::steps::{RecordedAllocator, Recording};
@@ -49,17 +48,13 @@ impl MappedAllocator {
 
     /// Whether it reads the same variables as the allocator of a recorded heap.
     pub(crate) fn is_allocator_of(&self, heap: &Recording) -> bool {
-        let family = heap
-            .allocator
-            .as_ref()
-            .and_then(Identity::recorded)
-            .map(|it| it.family);
+        let identity = heap.allocator.as_ref().and_then(Identity::recorded);
         let variable = heap
             .linked
-            .as_ref()
+            .iter()
             .map(ToString::to_string)
-            .filter(|it| is_prefixed(it));
-        family == Some(self.identity.family) && variable == self.variable
+            .find(|it| is_prefixed(it));
+        identity.is_some_and(|it| it.family == self.identity.family) && variable == self.variable
     }
 
     /// Adds the variables that change these of its settings to those of a malloc library. What the
@@ -69,14 +64,11 @@ impl MappedAllocator {
         let spelt = family
             .changed(&[], changes)
             .into_iter()
-            .map(|(name, value): Variable| {
+            .map(|(name, value)| {
                 let name = self.variable.clone().unwrap_or(name);
-                match std::env::var(&name) {
-                    Ok(own) if family == Family::Jemalloc && !own.is_empty() => {
-                        (name, format!("{own},{value}"))
-                    }
-                    _ => (name, value),
-                }
+                let own = std::env::var(&name).unwrap_or_default();
+                let is_added = family == Family::Jemalloc && !own.is_empty();
+                (name, if is_added { own + "," + &value } else { value })
             });
         let variables = malloc.variables().iter().cloned().chain(spelt).collect();
         Allocator::of_library(malloc.library().unwrap_or_default(), variables)
@@ -90,9 +82,6 @@ fn is_prefixed(variable: &str) -> bool {
 impl Allocator {
     /// glibc, with the settings that our own environment gives it.
     pub(crate) fn of_environment() -> Allocator {
-        Allocator::of_library(
-            Family::Glibc.name(),
-            Family::Glibc.replayable(&own_variables()),
-        )
+        Allocator::of_library("system", Family::Glibc.replayable(&own_variables()))
     }
 }

@@ -16,7 +16,6 @@ pub(crate) mod malloc;
 mod mapped;
 mod null;
 mod optional;
-mod recorded;
 pub(crate) mod sanitizer;
 mod settings;
 mod setup;
@@ -25,9 +24,9 @@ mod variants;
 use std::fmt;
 use std::str::FromStr;
 
-use self::adapter::{Adapter, BadAdapter};
+use self::adapter::Adapter;
 pub(crate) use self::backend::Backend;
-pub(crate) use self::catalogue::{Family, NotInstalled};
+pub(crate) use self::catalogue::Family;
 pub(crate) use self::choice::{ClassChoice, DEFAULT_GRAIN};
 pub(crate) use self::deployment::{Deployment, Target};
 pub(crate) use self::entry::{Answer, Arguments, Entry};
@@ -38,7 +37,9 @@ pub(crate) use self::malloc::Malloc;
 pub(crate) use self::mapped::MappedAllocator;
 pub(crate) use self::null::Null;
 pub(crate) use self::settings::Setting;
+use self::settings::Variable;
 pub(crate) use self::setup::Setup;
+use crate::Error;
 
 const CLASSES: [&str; 5] = ["mvff", "mv", "mfs", "slab", "bump"];
 
@@ -63,73 +64,36 @@ enum AllocatorKind {
     /// A malloc library, by name or path.
     Library {
         library: String,
-        /// Environment variables, with their values.
-        settings: Vec<(String, String)>,
+        settings: Vec<Variable>,
     },
-}
-
-/// Why a text names no allocator.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum BadAllocator {
-    #[error(
-        "not one of recorded, {}, null, {}, or the path of a library",
-        CLASSES.join(", "),
-        Family::ALL.map(Family::name).join(", ")
-    )]
-    Unknown,
-    #[error("`{name}` takes no settings; name a class, as in mvff:{settings}")]
-    HasNoSettings { name: String, settings: String },
-    #[error(transparent)]
-    Adapter(#[from] BadAdapter),
-    #[error(transparent)]
-    Class(#[from] heapreplay_pools::ParseError),
-    #[error(
-        "{library} does not read `{variable}`; its settings are environment variables, as in \
-         {library}:{example}. To pass any variable, give the library's path"
-    )]
-    Unread {
-        library: String,
-        variable: String,
-        example: String,
-    },
-    #[error("after ` + `, name the family of another heap, as in ` + system:MALLOC_ARENA_MAX=1`")]
-    NoFamily,
-    #[error("give the library's path as the allocator, not LD_PRELOAD")]
-    Preload,
-    #[error(
-        "a malloc library's settings are environment variables, as in \
-         jemalloc:MALLOC_CONF=narenas:1,dirty_decay_ms:0"
-    )]
-    NoVariable,
 }
 
 impl FromStr for Allocator {
-    type Err = BadAllocator;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Allocator, BadAllocator> {
+    fn from_str(text: &str) -> Result<Allocator, Error> {
         let text = text.trim();
-        let mut parts = text.split(heaps::BESIDE);
-        let own = parts.next().unwrap_or_default();
-        for other in parts {
-            let other: Allocator = other.parse()?;
-            other
-                .library()
-                .and_then(Family::named)
-                .ok_or(BadAllocator::NoFamily)?;
+        let (own, rest) = text.split_once(heaps::BESIDE).unzip();
+        let own = own.unwrap_or(text);
+        if let Some(rest) = rest
+            && rest.parse::<Allocator>()?.family().is_none()
+        {
+            let advice = "after ` + `, name the family of another heap, as in ` + system:MALLOC_ARENA_MAX=1`";
+            return Err(Error::new(advice));
         }
         let (name, settings) = own.split_once(':').unwrap_or((own, ""));
         let library = |library: &str| {
             let library = library.to_owned();
             let settings = environment(settings)?;
             refuse_unread(&library, &settings)?;
-            Ok::<_, BadAllocator>(AllocatorKind::Library { library, settings })
+            Ok::<_, Error>(AllocatorKind::Library { library, settings })
         };
         let (size, others) = split_buffer_size(settings);
         let kind = match name.trim().to_ascii_lowercase().as_str() {
             "recorded" if others.trim().is_empty() => AllocatorKind::Pools(ClassChoice::Recorded),
             "recorded" | "null" if !settings.trim().is_empty() => {
-                let (name, settings) = (name.to_owned(), settings.to_owned());
-                return Err(BadAllocator::HasNoSettings { name, settings });
+                let advice = format!("name a class, as in mvff:{settings}");
+                return Err(Error::new(format!("`{name}` takes no settings; {advice}")));
             }
             "null" => AllocatorKind::Null,
             known if CLASSES.contains(&known) => {
@@ -142,12 +106,20 @@ impl FromStr for Allocator {
             known if Family::named(known).is_some() => library(known)?,
             _ if name.contains('/') || name.contains(".so") => match Adapter::at(name, others)? {
                 Some(adapter) if size.is_some() && !adapter.has_buffer() => {
-                    return Err(BadAdapter::HasNoBuffer.into());
+                    return Err(Error::new(
+                        "only a heap over a buffer has a size, and this library exports no heapreplay_heap_init",
+                    ));
                 }
                 Some(adapter) => AllocatorKind::Adapter(adapter),
                 None => library(name)?,
             },
-            _ => return Err(BadAllocator::Unknown),
+            _ => {
+                let [classes, families] =
+                    [&CLASSES[..], &Family::ALL.map(Family::name)].map(|it| it.join(", "));
+                let known =
+                    format!("recorded, {classes}, null, {families}, or the path of a library");
+                return Err(Error::new(format!("not one of {known}")));
+            }
         };
         let size = size.filter(|_| !matches!(kind, AllocatorKind::Library { .. }));
         Ok(Allocator {
@@ -181,46 +153,36 @@ fn joined<'a>(name: &str, settings: impl IntoIterator<Item = &'a str>) -> String
 }
 
 /// Refuses a variable whose name lacks the library's prefix. Smaller mistakes only get a warning.
-fn refuse_unread(library: &str, variables: &[(String, String)]) -> Result<(), BadAllocator> {
+fn refuse_unread(library: &str, variables: &[Variable]) -> Result<(), Error> {
     let Some(family) = Family::named(library) else {
         return Ok(());
     };
-    let is_read = |name: &str| name.starts_with("LD_") || family.has_prefix_of(name);
-    let Some(unread) = variables.iter().find(|(name, _)| !is_read(name)) else {
+    let Some(unread @ (name, _)) = variables.iter().find(|(name, _)| !family.reads(name)) else {
         return Ok(());
     };
-    let example = family
-        .respell(unread)
-        .unwrap_or_else(|| family.facts().example.to_owned());
-    Err(BadAllocator::Unread {
-        library: library.to_owned(),
-        variable: unread.0.clone(),
-        example,
-    })
+    let example = (family.respell(unread)).unwrap_or(family.facts().example.to_owned());
+    Err(Error::new(format!(
+        "{library} does not read `{name}`; its settings are environment variables, as in \
+         {library}:{example}. To pass any variable, give the library's path"
+    )))
 }
 
 /// Reads `A=x,B=y`. A comma that no `NAME=` follows is part of a value, as `MALLOC_CONF` needs.
-fn environment(settings: &str) -> Result<Vec<(String, String)>, BadAllocator> {
-    let is_name = |name: &str| {
-        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    };
-    let mut variables: Vec<(String, String)> = Vec::new();
-    for piece in settings
-        .split(',')
-        .map(str::trim)
-        .filter(|piece| !piece.is_empty())
-    {
-        let assignment = piece
-            .split_once('=')
-            .map(|(name, value)| (name.trim(), value.trim()));
-        match (
-            assignment.filter(|(name, _)| is_name(name)),
-            variables.last_mut(),
-        ) {
-            (Some(("LD_PRELOAD", _)), _) => return Err(BadAllocator::Preload),
-            (Some((name, value)), _) => variables.push((name.to_owned(), value.to_owned())),
-            (None, Some((_, value))) => value.extend([",", piece]),
-            (None, None) => return Err(BadAllocator::NoVariable),
+fn environment(settings: &str) -> Result<Vec<Variable>, Error> {
+    const PRELOAD: &str = "give the library's path as the allocator, not LD_PRELOAD";
+    const NO_VARIABLE: &str = "a malloc library's settings are environment variables, as in \
+        jemalloc:MALLOC_CONF=narenas:1,dirty_decay_ms:0";
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let mut variables: Vec<Variable> = Vec::new();
+    for piece in settings.split(',').filter(|it| !it.trim().is_empty()) {
+        let (name, value) = piece.split_once('=').unwrap_or_default();
+        match (name.trim(), variables.last_mut()) {
+            ("LD_PRELOAD", _) => return Err(Error::new(PRELOAD)),
+            (name, _) if !name.is_empty() && name.chars().all(is_in_name) => {
+                variables.push((name.to_owned(), value.trim().to_owned()));
+            }
+            (_, Some((_, value))) => value.extend([",", piece.trim()]),
+            (_, None) => return Err(Error::new(NO_VARIABLE)),
         }
     }
     Ok(variables)

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::settings::{Review, Variable};
-use super::{Allocator, AllocatorKind, Family, Identity};
+use super::{Allocator, AllocatorKind, Family, Identity, joined};
 
 /// An allocator, with what we found out about it on this machine.
 #[derive(Clone, Debug)]
@@ -46,7 +46,7 @@ impl Setup {
         found: Option<&str>,
     ) -> Setup {
         let (name, given) = (allocator.library(), allocator.variables());
-        let named = name.and_then(Family::named);
+        let named = allocator.family();
         let identity = if named == Some(Family::Glibc) {
             Identity::of_c_library()
         } else {
@@ -107,15 +107,10 @@ impl Setup {
         if self.inherited.is_empty() {
             return self.allocator.to_string();
         }
-        let shown = self
-            .inherited
-            .iter()
-            .map(|(name, value)| format!("{name}={}", value.escape_debug()));
-        format!(
-            "{} (with {} from the environment)",
-            self.allocator,
-            Vec::from_iter(shown).join(" ")
-        )
+        let shown =
+            (self.inherited.iter()).map(|(name, value)| format!("{name}={}", value.escape_debug()));
+        let shown = Vec::from_iter(shown).join(" ");
+        format!("{} (with {shown} from the environment)", self.allocator)
     }
 
     /// A sentence on each setting that will have no effect, or not the one written.
@@ -164,17 +159,10 @@ impl Setup {
         })
     }
 
-    pub(super) fn is_malloc(&self) -> bool {
-        self.allocator.is_malloc()
-    }
-
-    /// The family whose name it was given by.
-    pub(super) fn named_family(&self) -> Option<Family> {
-        Family::named(self.allocator.library()?)
-    }
-
     pub(super) fn family(&self) -> Option<Family> {
-        self.identity.map(|it| it.family).or(self.named_family())
+        self.identity
+            .map(|it| it.family)
+            .or(self.allocator.family())
     }
 
     pub(super) fn path(&self) -> Option<&str> {
@@ -220,9 +208,9 @@ impl Setup {
         if let Some(library) = self.identity
             && let Some(limit) = library.variable_limit()
         {
-            let is_read =
-                |name: &str| name.starts_with("LD_") || library.family.has_prefix_of(name);
-            let others = own_variables().into_iter().filter(|it| !is_read(&it.0));
+            let others = own_variables()
+                .into_iter()
+                .filter(|it| !library.family.reads(&it.0));
             for (name, _) in others.skip(limit / 2) {
                 command.env_remove(name);
             }
@@ -233,10 +221,7 @@ impl Setup {
 
 impl Serialize for Setup {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let inherited = self
-            .inherited()
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"));
+        let inherited = (self.inherited.iter()).map(|(name, value)| format!("{name}={value}"));
         let mut object = serializer.serialize_struct("Setup", 5)?;
         object.serialize_field("label", &self.label())?;
         object.serialize_field("family", &self.identity.map(|it| it.family.to_string()))?;
@@ -256,6 +241,11 @@ impl Allocator {
         }
     }
 
+    /// The family by whose name it was given.
+    pub(crate) fn family(&self) -> Option<Family> {
+        Family::named(self.library()?)
+    }
+
     pub(super) fn variables(&self) -> &[Variable] {
         match &self.kind {
             AllocatorKind::Library { settings, .. } => settings,
@@ -264,10 +254,12 @@ impl Allocator {
     }
 
     pub(crate) fn of_library(library: &str, settings: Vec<Variable>) -> Allocator {
-        let mut name = library.to_owned();
-        for (index, (variable, value)) in settings.iter().enumerate() {
-            name += &format!("{}{variable}={value}", if index == 0 { ':' } else { ',' });
-        }
+        let spelt = Vec::from_iter(
+            settings
+                .iter()
+                .map(|(name, value)| format!("{name}={value}")),
+        );
+        let name = joined(library, spelt.iter().map(String::as_str));
         let library = library.to_owned();
         Allocator {
             name,

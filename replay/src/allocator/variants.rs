@@ -1,13 +1,34 @@
 //! The same allocator with other settings. A library's `identity` says which settings it has.
 
 use super::choice::DEFAULT_GRAIN;
-use super::settings::pools;
+use super::settings::{Variable, pools};
 use super::{
-    Allocator, AllocatorKind, BadAllocator, ClassChoice, Identity, Setting, joined,
-    split_buffer_size,
+    Allocator, AllocatorKind, ClassChoice, Family, Identity, Setting, joined, split_buffer_size,
 };
+use crate::Error;
 
 impl Allocator {
+    /// The installed library of the family that a trace names, with the trace's settings and none
+    /// of the user's. Text from a trace is not trusted: `path` only helps to tell the family, and
+    /// settings that could write files or abort are left out.
+    pub(crate) fn recorded(name: &str, path: &str, settings: &[Variable]) -> Option<Allocator> {
+        let family = Family::named(name).or(Family::of_file(path))?;
+        // jemalloc reads the program's symbol `malloc_conf`, and then the variable.
+        let symbol = settings.iter().filter(|it| it.0 == "malloc_conf");
+        let symbol = symbol.map(|(name, value)| (name.to_uppercase(), value.clone()));
+        let all = Vec::from_iter(symbol.chain(settings.iter().cloned()));
+        Some(Allocator::of_library(
+            family.name(),
+            family.replayable(&all),
+        ))
+    }
+
+    /// The same library, with the settings of a [recorded](Allocator::recorded) one, or with none.
+    pub(crate) fn with_settings_of(&self, recorded: Option<&Allocator>) -> Allocator {
+        let settings = recorded.map_or(&[][..], Allocator::variables);
+        Allocator::of_library(self.library().unwrap_or_default(), settings.to_vec())
+    }
+
     /// The settings that we know it to have.
     pub(crate) fn settings(&self, identity: Option<Identity>) -> Vec<&'static Setting> {
         match self.classes() {
@@ -50,11 +71,7 @@ impl Allocator {
     }
 
     /// As if its name ended in this setting, and had no other value for it.
-    pub(crate) fn with_setting(
-        &self,
-        setting: &str,
-        value: &str,
-    ) -> Result<Allocator, BadAllocator> {
+    pub(crate) fn with_setting(&self, setting: &str, value: &str) -> Result<Allocator, Error> {
         let (name, settings) = self.name.split_once(':').unwrap_or((&self.name, ""));
         let mut is_replaced = false;
         let others = settings.split(',').filter(|piece| {
@@ -111,7 +128,7 @@ impl Allocator {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::allocator::{Family, Version};
+    use crate::allocator::Version;
 
     #[test]
     fn every_class_accepts_each_of_its_useful_values() {

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use heapreplay_format::{Event, Trace, Writer};
 
-use super::usage::Misuse;
 use super::{Status, terminal};
 use crate::Error;
 use crate::sites::{NewPlaces, StoredNames};
@@ -25,12 +24,9 @@ pub(super) struct Args {
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     output::check(&args.output, Content::Trace, &[&args.trace])?;
-    if args
-        .output
-        .extension()
-        .is_some_and(|it| it.eq_ignore_ascii_case("txt"))
-    {
-        return Err(Misuse::ConvertToText.into());
+    if (args.output.extension()).is_some_and(|it| it.eq_ignore_ascii_case("txt")) {
+        let misuse = "convert writes .evlog; for the text form, use `replay dump TRACE > FILE`";
+        return Err(Error::new(misuse));
     }
     let mut reader = Trace::open(&args.trace)?.reader()?;
     let name = output::printable(&args.output);

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use super::input::TraceArgs;
-use super::{Status, figures, terminal};
+use super::{Status, terminal};
 use crate::Error;
 use crate::report::export::{Export, Format};
+use crate::report::{doubts, processes};
 use crate::system::output::{self, Content};
 
 /// Write a trace for pprof, a flame graph, Perfetto, a spreadsheet or a C compiler
@@ -31,9 +32,8 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     let export = Export::new(&source, args.to)?;
     let name = output::printable(&args.output);
     output::write_file(&args.output, |file| export.write(file, &name))?;
-    let remarks = figures::caveats(&export.summary).into_iter();
-    remarks
-        .chain(figures::process_table(&export.summary))
-        .for_each(|text| terminal::tell(&text));
+    let mut remarks = doubts::caveats(&export.summary);
+    remarks.extend(Some(processes::text(&export.summary)).filter(|it| !it.is_empty()));
+    remarks.iter().for_each(|text| terminal::tell(text));
     Ok(Status::Done)
 }

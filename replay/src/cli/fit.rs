@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
+use itertools::{Itertools, chain};
 use serde::Serialize;
 
-use super::input::{BudgetArgs, TimeoutArgs, TraceArgs, parse_seconds};
-use super::terminal::{self, Table};
-use super::{Status, figures};
+use super::input::{LimitArgs, TraceArgs, parse_seconds};
+use super::{Status, terminal};
 use crate::Error;
 use crate::allocator::Allocator;
 use crate::fit::{self, Fitted};
+use crate::report::doubts;
+use crate::report::escape::plain;
+use crate::report::phrases::{paragraphs, ratio};
+use crate::report::table::{Table, known, words};
 use crate::units::{Count, counted};
 use crate::verify::history;
 use crate::worker::Worker;
@@ -32,9 +36,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
     time_limit: Duration,
     #[command(flatten)]
-    timeout: TimeoutArgs,
-    #[command(flatten)]
-    budget: BudgetArgs,
+    limits: LimitArgs,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -50,20 +52,16 @@ struct Fits<'a> {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
-    let source = args.budget.apply(args.input.open()?);
+    let source = args.limits.apply(args.input.open()?);
     source.refuse_tree()?;
     let worker = |allocator| {
-        let worker = Worker::new(allocator, args.timeout.limits(&source))?;
+        let worker = Worker::new(allocator, args.limits.get())?;
         fit::unit_of(&worker).map(|_| worker)
     };
-    let workers: Vec<Worker> = args
-        .allocators
-        .iter()
-        .map(worker)
-        .collect::<Result<_, _>>()?;
+    let workers: Vec<Worker> = args.allocators.iter().map(worker).try_collect()?;
     let (translation, bar) = (history::translate(&source)?, terminal::spinner());
     let fitted = workers.iter().map(|worker| {
-        let name = terminal::plain(&worker.allocator.to_string());
+        let name = plain(&worker.allocator.to_string());
         let begin = |size| bar.set_message(format!("{name} in {} bytes", Count(size)));
         fit::fit(worker, &translation, args.time_limit, &begin)
     });
@@ -74,69 +72,47 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
         results: fitted.collect::<Result<_, _>>()?,
     };
     drop(bar);
-    if args.json {
-        terminal::print_json(&fits)?;
-    } else {
-        let mut notes = figures::caveats(&translation.summary);
-        if args.allocators.iter().any(|it| it.classes().is_some()) {
-            notes.push(
-                "A pool class takes whole pages, and keeps its tables outside the buffer.".into(),
-            );
-        }
-        let details = fits.results.iter().map(details);
-        let paragraphs = [table(&fits)]
-            .into_iter()
-            .chain(details)
-            .chain([notes.join("\n")]);
-        terminal::print(&figures::paragraphs(paragraphs))?;
+    let mut notes = doubts::caveats(&translation.summary);
+    if args.allocators.iter().any(|it| it.classes().is_some()) {
+        let note = "A pool class takes whole pages, and keeps its tables outside the buffer.";
+        notes.push(note.to_owned());
     }
-    Ok(match fits.results.iter().any(|it| it.finding.is_some()) {
-        true => Status::Finding,
-        false => Status::Done,
-    })
+    terminal::show(args.json, &fits, |fits| {
+        let live = format!("At most {} bytes are live.", Count(fits.peak_live_bytes));
+        let details = fits.results.iter().map(details);
+        paragraphs(chain!([live, table(fits)], details, [notes.join("\n")]))
+    })?;
+    Ok(Status::finding_if(
+        fits.results.iter().any(|it| it.finding.is_some()),
+    ))
 }
 
 fn table(fits: &Fits<'_>) -> String {
-    let live = fits.peak_live_bytes;
-    let mut table = Table::new(&["heap", ">smallest buffer", ">over live", ">all work from"]);
-    for it in &fits.results {
-        let sound = |size: Option<u64>| size.filter(|_| it.finding.is_none());
-        let bytes = |size| sound(size).map_or("-".to_owned(), |size| Count(size).to_string());
-        let ratio = sound(it.smallest_heap_bytes).filter(|_| live > 0);
-        let ratio = ratio.map_or("-".to_owned(), |size| {
-            format!("{:.2}", size as f64 / live as f64)
-        });
-        let (smallest, from) = (bytes(it.smallest_heap_bytes), bytes(it.all_work_from_bytes));
-        table.row(&[&it.allocator, &smallest, &ratio, &from]);
-    }
-    format!(
-        "At most {} bytes are live.\n\n{}",
-        Count(live),
-        table.render()
-    )
+    let rows = fits.results.iter().map(|it| {
+        let sizes = [it.smallest_heap_bytes, it.all_work_from_bytes];
+        let [smallest, from] = sizes.map(|size| size.filter(|_| it.finding.is_none()));
+        [
+            words("heap", &it.allocator),
+            known("smallest buffer", smallest.map(Count)),
+            known("over live", ratio(smallest, fits.peak_live_bytes)),
+            known("all work from", from.map(Count)),
+        ]
+    });
+    Table::new(rows).text()
 }
 
 fn details(it: &Fitted) -> String {
-    let (tried, largest) = (
-        counted(it.sizes_tried as u64, "size"),
-        Count(it.largest_tried_bytes),
-    );
-    let mut lines = vec![format!(
-        "{}: tried {tried}, up to {largest} bytes.",
-        it.allocator
-    )];
+    let (name, largest) = (&it.allocator, Count(it.largest_tried_bytes));
+    let tried = counted(it.sizes_tried as u64, "size");
+    let mut lines = vec![format!("{name}: tried {tried}, up to {largest} bytes.")];
     match (&it.finding, it.smallest_heap_bytes) {
         (Some(fault), Some(size)) => {
             lines.push(format!("FAILED in {} bytes: {fault}", Count(size)))
         }
         (Some(fault), None) => lines.push(format!("FAILED in all of them: {fault}")),
         (None, _) => {
-            let less = counted(it.alignment, "byte");
-            lines.extend(
-                it.fails_below
-                    .iter()
-                    .map(|it| format!("With {less} less, {it}.")),
-            );
+            let (less, below) = (counted(it.alignment, "byte"), it.fails_below.as_ref());
+            lines.extend(below.map(|it| format!("With {less} less, {it}.")));
             let again = it.fails_again_at_bytes.map(Count);
             lines.extend(again.map(|size| format!("It fails again in {size} bytes.")));
         }

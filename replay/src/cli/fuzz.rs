@@ -77,13 +77,6 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
             bar.set_message(format!("seed {}: {doing}", settings.seed));
         })?
     };
-    if args.json {
-        terminal::print_json(&fuzzed)?;
-    } else {
-        terminal::print(&fuzzed.to_string())?;
-    }
-    Ok(match fuzzed.failures[..] {
-        [] => Status::Done,
-        _ => Status::Finding,
-    })
+    terminal::show(args.json, &fuzzed, ToString::to_string)?;
+    Ok(Status::finding_if(!fuzzed.failures.is_empty()))
 }

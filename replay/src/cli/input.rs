@@ -51,27 +51,38 @@ pub(super) fn all_processes_by_default(argument: clap::Arg) -> clap::Arg {
     }
 }
 
+/// What a worker may take.
 #[derive(clap::Args)]
-pub(super) struct BudgetArgs {
+pub(super) struct LimitArgs {
+    /// No progress for this long is a hang
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
+    timeout: Duration,
     /// The most that a replay may use, as in 8G [default: all memory]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_budget: Option<u64>,
 }
 
-impl BudgetArgs {
-    /// Readies a source for replay on an allocator.
-    pub(super) fn apply(&self, mut source: Source) -> Source {
-        source.memory_budget = self.bytes();
-        source
+impl LimitArgs {
+    pub(super) fn get(&self) -> Limits {
+        Limits {
+            timeout: self.timeout,
+            memory: self.memory_budget.unwrap_or_else(machine::memory),
+            deadline: None,
+        }
     }
 
-    pub(super) fn bytes(&self) -> u64 {
-        self.memory_budget.unwrap_or_else(machine::memory)
+    /// Readies a source for replay on an allocator.
+    pub(super) fn apply(&self, mut source: Source) -> Source {
+        source.memory_budget = self.get().memory;
+        source
     }
 }
 
+/// The machine to replay as on, and how much of this one that may take.
 #[derive(clap::Args)]
 pub(super) struct MachineArgs {
+    #[command(flatten)]
+    pub(super) limits: LimitArgs,
     /// Replay as with this many cores [default: as recorded]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MAX_CORES))]
     cores: Option<u64>,
@@ -82,32 +93,13 @@ pub(super) struct MachineArgs {
 
 impl MachineArgs {
     pub(super) fn apply(&self, mut source: Source) -> Source {
-        let (cores, huge_pages) = (self.cores, self.huge_pages);
         source.what_if = Machine {
-            cores,
-            online_cores: cores,
-            huge_pages,
+            cores: self.cores,
+            online_cores: self.cores,
+            huge_pages: self.huge_pages,
             ..Machine::default()
         };
-        source
-    }
-}
-
-#[derive(clap::Args)]
-pub(super) struct TimeoutArgs {
-    /// No progress for this long is a hang
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
-    pub(super) timeout: Duration,
-}
-
-impl TimeoutArgs {
-    /// The limits of a worker that replays this source.
-    pub(super) fn limits(&self, source: &Source) -> Limits {
-        Limits {
-            timeout: self.timeout,
-            memory: source.memory_budget,
-            deadline: None,
-        }
+        self.limits.apply(source)
     }
 }
 
@@ -130,4 +122,10 @@ pub(super) fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 
 pub(super) fn parse_size(text: &str) -> Result<u64, String> {
     heapreplay_pools::parse_size(text).map_err(|bad| bad.to_string())
+}
+
+pub(super) fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    let percent = percent.filter(|it: &f64| it.is_finite() && *it >= 0.0);
+    percent.ok_or("give a percentage from 0 up, as in 2.5")
 }

@@ -10,7 +10,7 @@ use crate::engine::{Engine, Replay, Stop, Watcher};
 use crate::gate::baseline::Baseline;
 use crate::gate::config::Config;
 use crate::report::export::{Export, Format};
-use crate::report::{Analysis, TraceSurvey, page};
+use crate::report::{Analysis, TraceSurvey, opening, page};
 use crate::sites::profile::Profile;
 use crate::steps::{Batches, Source, Steps, TraceError};
 
@@ -69,11 +69,8 @@ pub fn report(trace: Trace) {
     let analysis = TraceSurvey::take(&source)
         .and_then(|(survey, translation)| Analysis::new(survey, &translation, &[], None, &|_| ()));
     if let Ok(analysis) = analysis {
-        let mut html = Vec::new();
-        let mut opening = crate::report::opening::of(&analysis);
-        opening.caveats = analysis.notes();
-        page::write(&analysis, &opening, None, &mut html).expect("a vector takes any bytes");
-        let scripts = String::from_utf8_lossy(&html).matches("<script").count();
+        let html = page::render(&analysis, &opening::of(&analysis)).expect("any trace has a page");
+        let scripts = html.matches("<script").count();
         assert_eq!(scripts, 2, "text from the trace became markup");
     }
     for format in [Format::Pprof, Format::Folded, Format::Perfetto, Format::Csv] {

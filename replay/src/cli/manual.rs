@@ -7,9 +7,8 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::{Cli, Status};
+use super::{Cli, Status, outputs};
 use crate::Error;
-use crate::system::output;
 
 /// Print a completion script for a shell
 #[derive(clap::Args)]
@@ -78,7 +77,5 @@ fn examples(command: &clap::Command, page: &mut Vec<u8>) {
 }
 
 fn print(bytes: &[u8]) -> Result<Status, Error> {
-    let write =
-        |out: &mut dyn io::Write| out.write_all(bytes).map_err(Error::io("standard output"));
-    output::write_file(Path::new("-"), write).map(|()| Status::Done)
+    outputs::write(Path::new("-"), String::from_utf8_lossy(bytes).trim_end()).map(|()| Status::Done)
 }

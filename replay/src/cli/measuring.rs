@@ -1,18 +1,11 @@
-//! What `run` and `compare` share when they measure in workers: flags, JSON and words.
+//! What `run` and `compare` share when they measure in workers: flags and words.
 
 use std::num::NonZeroU16;
 
-use serde::Serialize;
-
-use super::doubts::{self, Doubts};
-use super::input::TimeoutArgs;
-use super::{figures, terminal};
-use crate::Error;
-use crate::allocator::Setup;
-use crate::compare::{
-    Comparison, Figure, Measured, Method, ReplayedMachine, Samples, SelfCheck, Service, Timing,
-};
-use crate::measure::Latency;
+use super::terminal;
+use crate::compare::{Comparison, Figure, Measured, Method, Samples, Timing};
+use crate::report::doubts::{Trust, trust_lines};
+use crate::report::escape::plain;
 use crate::steps::Summary;
 use crate::units::{Bytes, Count, Seconds, counted, percent};
 
@@ -30,8 +23,6 @@ pub(super) struct MeasureArgs {
     /// Wait out the logged pauses in real time while memory is measured
     #[arg(long)]
     pace: bool,
-    #[command(flatten)]
-    pub(super) timeout: TimeoutArgs,
 }
 
 impl MeasureArgs {
@@ -59,9 +50,7 @@ pub(super) fn show_runs() -> impl Fn(&str) + Sync {
     let spinner = std::sync::LazyLock::new(terminal::spinner);
     move |name| {
         spinner.inc(1);
-        spinner.set_message(
-            terminal::plain(&format!("run {}, on {name}", spinner.position())).to_string(),
-        );
+        spinner.set_message(plain(&format!("run {}, on {name}", spinner.position())));
     }
 }
 
@@ -90,187 +79,29 @@ pub(super) fn spread(samples: &Samples) -> String {
     }
 }
 
-/// Peak RSS less the most that the program used.
-fn waste(summary: &Summary, measured: &Measured) -> u64 {
-    (measured.median(Figure::Peak) as u64).saturating_sub(summary.peak_used_bytes)
+/// Peak RSS less the most that the program used, with its share, as in `4.20 MiB (13%)`.
+pub(super) fn waste(summary: &Summary, measured: &Measured) -> String {
+    let peak = measured.median(Figure::Peak) as u64;
+    let waste = peak.saturating_sub(summary.peak_used_bytes);
+    format!("{} ({})", Bytes(waste), percent(waste, peak))
 }
 
-/// With its share of the peak RSS, as in `4.20 MiB (13%)`.
-pub(super) fn waste_text(summary: &Summary, measured: &Measured) -> String {
-    let (waste, peak) = (waste(summary, measured), measured.median(Figure::Peak));
-    format!("{} ({})", Bytes(waste), percent(waste, peak as u64))
-}
-
-/// The counts of the events that an allocator got through.
-pub(super) fn summary_of(comparison: &Comparison, measured: &Measured) -> Result<Summary, Error> {
-    match &measured.outcome.finding {
-        Some(finding) => comparison.source.summary_before(finding.at.event),
-        None => Ok(comparison.summary.clone()),
-    }
-}
-
-/// The object of a measured run. The names are JSON keys.
-#[derive(Serialize)]
-struct MeasuredObject<'a, Counts> {
-    #[serde(flatten)]
-    counts: Counts,
-    allocator_seconds_spread: Option<f64>,
-    allocator_seconds_runs: Vec<f64>,
-    timed_page_faults: Option<u64>,
-    latency_nanos: Option<Latency>,
-    peak_rss_bytes: Option<u64>,
-    mean_rss_bytes: Option<u64>,
-    final_rss_bytes: Option<u64>,
-    peak_used_bytes: u64,
-    waste_bytes: Option<u64>,
-    page_faults: Option<u64>,
-    library: &'a Option<String>,
-    setup: &'a Setup,
-    apart: &'a [String],
-    mode: &'static str,
-    touching: &'static str,
-    paced: bool,
-    threads_in_real_time: bool,
-}
-
-pub(super) fn json<'a>(
-    comparison: &'a Comparison,
-    measured: &'a Measured,
-) -> Result<impl Serialize + use<'a>, Error> {
-    let finding = measured.outcome.finding.as_ref();
-    json_with(comparison, measured, finding.map(|it| it.reported()))
-}
-
-/// With the run's finding in this form.
-pub(super) fn json_with<'a, Finding: Serialize>(
-    comparison: &'a Comparison,
-    measured: &'a Measured,
-    finding: Option<Finding>,
-) -> Result<impl Serialize + use<'a, Finding>, Error> {
-    let (summary, setup) = (summary_of(comparison, measured)?, &measured.worker.setup);
-    let is_whole = measured.is_whole();
-    let taken = |samples: Samples| Some(samples).filter(|it| is_whole && !it.values().is_empty());
-    let median = |samples: Samples| taken(samples).map(|it| it.median() as u64);
-    let times = measured.samples(Figure::Time);
-    let seconds = taken(times.clone()).map(|it| it.median());
-    let counts = figures::outcome_json(
-        &comparison.source,
-        &summary,
-        &measured.name(),
-        &measured.outcome,
-        seconds,
-        finding,
-    );
-    Ok(MeasuredObject {
-        counts,
-        allocator_seconds_spread: seconds.map(|_| times.spread()),
-        allocator_seconds_runs: times.values().to_vec(),
-        timed_page_faults: median(measured.timed().map(|it| it.page_faults as f64).collect()),
-        latency_nanos: measured.latency().filter(|_| is_whole),
-        peak_rss_bytes: median(measured.samples(Figure::Peak)),
-        mean_rss_bytes: median(measured.samples(Figure::Mean)),
-        final_rss_bytes: median(measured.memory(|it| it.memory.last)),
-        peak_used_bytes: summary.peak_used_bytes,
-        waste_bytes: is_whole.then(|| waste(&summary, measured)),
-        page_faults: median(measured.memory(|it| it.page_faults)),
-        library: &measured.worker.library,
-        setup,
-        apart: &measured.worker.apart.functions,
-        mode: if measured.is_on_threads {
-            "threads"
-        } else {
-            "serial"
-        },
-        touching: if summary.recording.has_touches {
-            "as_recorded"
-        } else {
-            "every_page"
-        },
-        paced: measured.is_paced,
-        threads_in_real_time: measured.outcome.has_threads_in_real_time,
-    })
-}
-
-/// The JSON keys that say how far to trust a comparison.
-#[derive(Serialize)]
-pub(super) struct Trust<'a> {
-    service: Option<Service>,
-    machine: ReplayedMachine,
-    self_check: &'a Option<SelfCheck>,
-    #[serde(flatten)]
-    doubts: Doubts,
-}
-
-/// Its warnings also go to standard error.
-pub(super) fn trust_json(comparison: &Comparison) -> Trust<'_> {
-    let doubts = Doubts::new(comparison);
-    for warning in &doubts.warnings {
+/// For JSON. Its warnings also go to standard error.
+pub(super) fn trust_with_warnings(comparison: &Comparison) -> Trust {
+    let trust = Trust::new(comparison);
+    for warning in &trust.warnings {
         terminal::tell(&format!("warning: {warning}"));
     }
-    Trust {
-        service: comparison.service,
-        machine: comparison.machine,
-        self_check: &comparison.self_check,
-        doubts,
-    }
-}
-
-/// What [`trust_json`] says, as lines of text.
-pub(super) fn trust_lines(comparison: &Comparison) -> Vec<String> {
-    let doubts = Doubts::new(comparison);
-    let lacks = doubts.lacks.iter().map(|lack| format!("Note: {lack}"));
-    let warnings = doubts.warnings.iter().map(|it| format!("Warning: {it}"));
-    let self_check = comparison.self_check.iter().map(ToString::to_string);
-    let machine = doubts::machine(comparison);
-    lacks
-        .chain(machine)
-        .chain(self_check)
-        .chain(warnings)
-        .collect()
-}
-
-/// The sentence with which an answer opens, if the trace shows real memory.
-pub(super) fn service(comparison: &Comparison) -> Option<String> {
-    let service = comparison.service?;
-    let advice = match service.lacks_much() {
-        true => " For other heaps, give `tune` the command after `--`.",
-        false => "",
-    };
-    Some(format!(
-        "The service held {} at its peak and {} on average. The replays cover {:.0}% of that.{}",
-        Bytes(service.peak_bytes),
-        Bytes(service.mean_bytes),
-        100.0 * service.replayed_share,
-        if comparison.summary.share_of_tree().is_none() {
-            advice
-        } else {
-            ""
-        }
-    ))
-}
-
-/// What the leanest library would save, against all that the service held.
-pub(super) fn saving(comparison: &Comparison) -> Option<String> {
-    let (choice, saved, share) = comparison.saving()?;
-    Some(format!(
-        "{} would save {} of the mean, which is {share} of the whole service's.",
-        choice.name(),
-        Bytes(saved)
-    ))
+    trust
 }
 
 /// As in `4 real threads`.
 pub(super) fn mode(summary: &Summary, measured: &Measured) -> String {
-    let (threads, replayed) = (Count(summary.calls.threads), summary.replayed.clone());
-    let processes = replayed
-        .filter_map(|it| summary.processes.get(it))
-        .filter(|it| !it.is_further_heap)
-        .count();
+    let replayed = summary.processes[summary.replayed.clone()].iter();
+    let processes = Count(replayed.filter(|it| !it.is_further_heap).count() as u64);
+    let threads = Count(summary.calls.threads);
     match measured.is_on_threads {
-        true if processes > 1 => format!(
-            "{threads} real threads in {} processes",
-            Count(processes as u64)
-        ),
+        true if processes.0 > 1 => format!("{threads} real threads in {processes} processes"),
         true => format!("{threads} real threads"),
         false => "serial, on one thread".to_owned(),
     }
@@ -328,7 +159,7 @@ pub(super) fn sentences(comparison: &Comparison, measured: &Measured) -> Vec<Str
         format!(
             "Peak RSS: {}, of which waste {}. Mean RSS: {}. Final RSS: {}. Page faults: {}.",
             bytes(&measured.samples(Figure::Peak)),
-            waste_text(summary, measured),
+            waste(summary, measured),
             bytes(&measured.samples(Figure::Mean)),
             bytes(&measured.memory(|it| it.memory.last)),
             Count(measured.memory(|it| it.page_faults).median() as u64)

@@ -4,10 +4,8 @@ mod check;
 mod compare;
 mod convert;
 mod diff;
-mod doubts;
 mod dump;
 mod export;
-mod figures;
 mod fit;
 mod fuzz;
 mod input;
@@ -16,8 +14,7 @@ pub mod internals;
 mod jobs;
 mod manual;
 mod measuring;
-mod pool_table;
-mod processes;
+mod outputs;
 mod profile;
 mod record;
 mod report;
@@ -27,7 +24,6 @@ mod sites;
 mod stats;
 mod terminal;
 mod tune;
-mod usage;
 
 use std::ffi::c_int;
 use std::path::Path;
@@ -107,6 +103,16 @@ enum Status {
     Other(u8),
     /// We die of this signal, so that a shell sees what stopped us or our program.
     Signal(c_int),
+}
+
+impl Status {
+    fn finding_if(has_finding: bool) -> Status {
+        if has_finding {
+            Status::Finding
+        } else {
+            Status::Done
+        }
+    }
 }
 
 /// Runs the command that the process's arguments name.

@@ -1,16 +1,20 @@
 //! `replay profile`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use heapreplay_format::Trace;
-use serde_json::{Value, json};
+use itertools::chain;
+use serde::Serialize;
 
 use super::input::warn_if_incomplete;
-use super::sites::{SiteArgs, change, matched_cell, site_cell, site_json};
-use super::terminal::{self, Table};
-use super::{Status, figures};
+use super::sites::{SiteArgs, SiteOrder, TopSites, matched_cell, site_cell};
+use super::{Status, terminal};
 use crate::Error;
+use crate::diff::Changed;
+use crate::report::phrases::{change, paragraphs};
+use crate::report::table::{Table, figure, site};
 use crate::sites::profile::{Buckets, Profile, ProfileBuilder, SiteCounts, Store, is_profile};
 use crate::sites::{Matcher, Names, NoStacks, Site};
 use crate::steps::{Source, Steps};
@@ -41,25 +45,69 @@ pub(super) struct Args {
     json: bool,
 }
 
+/// The names here and below are JSON keys.
+#[derive(Serialize)]
+struct Listing<'a, Total, Figures> {
+    #[serde(flatten)]
+    total: Total,
+    sites: TopSites<'a, Figures>,
+}
+
+#[derive(Serialize)]
+struct ProfileTotal {
+    calls: u64,
+    bytes: u64,
+}
+
+#[derive(Clone, Serialize)]
+struct ProfiledSite {
+    #[serde(flatten)]
+    counts: SiteCounts,
+    leaked_blocks: u64,
+}
+
+impl ProfileTotal {
+    fn of(profile: &Profile) -> ProfileTotal {
+        let SiteCounts { calls, bytes, .. } = profile.total();
+        ProfileTotal { calls, bytes }
+    }
+}
+
+impl fmt::Display for ProfileTotal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} in {}",
+            Bytes(self.bytes),
+            counted(self.calls, "call")
+        )
+    }
+}
+
+impl From<SiteCounts> for ProfiledSite {
+    fn from(counts: SiteCounts) -> ProfiledSite {
+        ProfiledSite {
+            leaked_blocks: counts.leaked_blocks(),
+            counts,
+        }
+    }
+}
+
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
-    let store = args
-        .output
-        .as_deref()
-        .map(|path| open_output(path, &args.inputs))
-        .transpose()?;
+    let open = |path| open_output(path, &args.inputs);
+    let store = args.output.as_deref().map(open).transpose()?;
     let mut sum = Profile::default();
     for input in &args.inputs {
         sum.merge(&load(input)?);
     }
-    let (text, object) = match (store.zip(args.output.as_ref()), &args.since) {
-        (Some((store, path)), _) => save(&sum, &store, path)?,
-        (None, Some(earlier)) => difference(&load(earlier)?, &sum, &args.sites),
-        (None, None) => show(&sum, &args.sites),
-    };
-    if args.json {
-        terminal::print_json(&object)
-    } else {
-        terminal::print(&text)
+    match (store.zip(args.output.as_ref()), &args.since) {
+        (Some((store, path)), _) => {
+            store.add(&sum)?;
+            let added = |total: &_| format!("Added {total} to {}.", output::printable(path));
+            terminal::show(args.json, &ProfileTotal::of(&sum), added)
+        }
+        (None, Some(earlier)) => show_difference(&load(earlier)?, &sum, args),
+        (None, None) => show(&sum, args),
     }?;
     Ok(Status::Done)
 }
@@ -88,13 +136,6 @@ fn load(path: &Path) -> Result<Profile, Error> {
     Ok(builder.take().into())
 }
 
-fn save(sum: &Profile, store: &Store, path: &Path) -> Result<(String, Value), Error> {
-    store.add(sum)?;
-    let total = sum.total();
-    let text = format!("Added {} to {}.", describe(&total), output::printable(path));
-    Ok((text, json!({ "calls": total.calls, "bytes": total.bytes })))
-}
-
 fn names_of(profile: &Profile) -> Names {
     Names::look_up(
         &profile.names,
@@ -110,103 +151,69 @@ fn sites_of<'a>(profile: &Profile, names: &'a Names, depth: usize) -> Vec<(Site<
     sites.into_iter().collect()
 }
 
-fn show(profile: &Profile, args: &SiteArgs) -> (String, Value) {
-    let names = names_of(profile);
-    let sites = sites_of(profile, &names, args.depth);
-    let total = profile.total();
-    let mut text = vec![format!(
-        "{} from {}.",
-        describe(&total),
-        counted(sites.len() as u64, "site")
-    )];
-    let mut object = json!({ "calls": total.calls, "bytes": total.bytes, "sites": {} });
-    for (title, figure) in ORDERS {
-        let titles = [
-            ">bytes",
-            ">calls",
-            ">median size",
-            ">median lifetime",
-            ">leaked blocks",
-            "site",
-        ];
-        let (mut table, mut list) = (Table::new(&titles), Vec::new());
-        for (site, it) in args.top_of(&sites, |(_, figures)| figure(figures)) {
+fn show(profile: &Profile, args: &Args) -> Result<(), Error> {
+    const ORDERS: [SiteOrder<ProfiledSite>; 2] = [
+        ("by_bytes", "bytes", |it| it.counts.bytes),
+        ("by_calls", "calls", |it| it.counts.calls),
+    ];
+    let (names, total) = (names_of(profile), ProfileTotal::of(profile));
+    let all = sites_of(profile, &names, args.sites.depth).into_iter();
+    let all = Vec::from_iter(all.map(|(site, it)| (site, it.into())));
+    let sites = args.sites.top(&all, &ORDERS);
+    let opening = format!("{total} from {}.", counted(all.len() as u64, "site"));
+    let tables = ORDERS.map(|(key, title, _)| {
+        let rows = sites[key].iter().map(|named| {
+            let it = &named.figures.counts;
             let size = median(&it.sizes, it.calls).map(|bound| format!("≤ {}", Bytes(bound)));
             let life = median(&it.lifetimes, it.calls).map(|bound| format!("< {}", Count(bound)));
-            let (size, life) = (
-                size.unwrap_or_default(),
-                life.unwrap_or("never freed".into()),
-            );
-            let leaked = Count(it.leaked_blocks());
-            table.row(&[
-                &Bytes(it.bytes),
-                &Count(it.calls),
-                &size,
-                &life,
-                &leaked,
-                &site_cell(site),
-            ]);
-            list.push(site_json(site, figures_json(it)));
-        }
-        text.push(format!("Top sites by {title}:\n{}", table.render()));
-        object["sites"][format!("by_{title}")] = list.into();
-    }
-    text.push(
-        "A lifetime is how many more blocks were allocated before the block was freed.".into(),
-    );
-    (figures::paragraphs(text), object)
+            [
+                site("site", site_cell(named)),
+                figure("bytes", Bytes(it.bytes)),
+                figure("calls", Count(it.calls)),
+                figure("median size", size.unwrap_or_default()),
+                figure("median lifetime", life.unwrap_or("never freed".into())),
+                figure("leaked blocks", Count(it.leaked_blocks())),
+            ]
+        });
+        Table::titled(format!("Top sites by {title}"), rows).text()
+    });
+    let legend = "A lifetime is how many more blocks were allocated before the block was freed.";
+    let text = paragraphs(chain!([opening], tables, [legend.to_owned()]));
+    terminal::show(args.json, &Listing { total, sites }, |_| text)
 }
 
-fn difference(before: &Profile, after: &Profile, args: &SiteArgs) -> (String, Value) {
+fn show_difference(before: &Profile, after: &Profile, args: &Args) -> Result<(), Error> {
+    const ORDERS: [SiteOrder<Changed<ProfiledSite>>; 2] = [
+        ("by_bytes", "bytes", |it| it.distance(|it| it.counts.bytes)),
+        ("by_calls", "calls", |it| it.distance(|it| it.counts.calls)),
+    ];
     let names = [before, after].map(names_of);
     let sides = [(before, &names[0]), (after, &names[1])];
-    let sides = sides.map(|(profile, names)| sites_of(profile, names, args.depth));
+    let sides = sides.map(|(profile, names)| sites_of(profile, names, args.sites.depth));
     let changed = Matcher::new(names.each_ref()).changed_sites(sides, SiteCounts::add);
-    let (old, new) = (before.total(), after.total());
-    let count = counted(changed.len() as u64, "site");
-    let mut text = vec![format!(
-        "From {} to {}; {count} changed.",
-        describe(&old),
-        describe(&new)
-    )];
-    let totals = |it: &SiteCounts| json!({ "calls": it.calls, "bytes": it.bytes });
-    let mut object = json!({ "before": totals(&old), "after": totals(&new), "sites": {} });
-    for (title, figure) in ORDERS {
-        let (mut table, mut list) = (
-            Table::new(&[">bytes", ">calls", ">leaked blocks", "site"]),
-            Vec::new(),
-        );
-        for (frames, [old, new]) in args.top_of(&changed, |(_, [old, new])| {
-            figure(old).abs_diff(figure(new))
-        }) {
-            let bytes = change(old.bytes, new.bytes, Bytes);
-            let calls = change(old.calls, new.calls, Count);
+    let all = Vec::from_iter(changed.iter().map(|(frames, counts)| {
+        let figures = counts.clone().map(ProfiledSite::from);
+        (Site::from_iter(frames), Changed::from(figures))
+    }));
+    let sites = args.sites.top(&all, &ORDERS);
+    let total = Changed::from([before, after].map(ProfileTotal::of));
+    let count = counted(all.len() as u64, "site");
+    let opening = format!("From {} to {}; {count} changed.", total.before, total.after);
+    let tables = ORDERS.map(|(key, title, _)| {
+        let rows = sites[key].iter().map(|it| {
+            let (old, new) = (&it.figures.before.counts, &it.figures.after.counts);
             let leaked = change(old.leaked_blocks(), new.leaked_blocks(), Count);
-            table.row(&[&bytes, &calls, &leaked, &matched_cell(frames)]);
-            list.push(site_json(
-                &frames.iter().collect(),
-                json!({ "before": figures_json(old), "after": figures_json(new) }),
-            ));
-        }
-        if !list.is_empty() {
-            text.push(format!("Largest changes in {title}:\n{}", table.render()));
-        }
-        object["sites"][format!("by_{title}")] = list.into();
-    }
-    (figures::paragraphs(text), object)
-}
-
-type SortKey = fn(&SiteCounts) -> u64;
-const ORDERS: [(&str, SortKey); 2] = [("bytes", |it| it.bytes), ("calls", |it| it.calls)];
-
-fn describe(total: &SiteCounts) -> String {
-    format!("{} in {}", Bytes(total.bytes), counted(total.calls, "call"))
-}
-
-fn figures_json(it: &SiteCounts) -> Value {
-    let mut object = json!(it);
-    object["leaked_blocks"] = it.leaked_blocks().into();
-    object
+            [
+                site("site", matched_cell(it)),
+                figure("bytes", change(old.bytes, new.bytes, Bytes)),
+                figure("calls", change(old.calls, new.calls, Count)),
+                figure("leaked blocks", leaked),
+            ]
+        });
+        Table::titled(format!("Largest changes in {title}"), rows).text()
+    });
+    let text = paragraphs(chain!([opening], tables));
+    terminal::show(args.json, &Listing { total, sites }, |_| text)
 }
 
 /// The bound of the bucket that holds the median of `total` items. Items that are in no bucket

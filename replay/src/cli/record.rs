@@ -10,7 +10,6 @@ use clap::builder::ArgPredicate;
 use heapreplay_recorder::{C_HEADER, CommandRecorder, Outcome};
 
 use super::input::{parse_seconds, parse_size};
-use super::usage::Misuse;
 use super::{Status, profile, terminal};
 use crate::Error;
 use crate::sites::LiveNames;
@@ -65,23 +64,18 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
         return terminal::print(C_HEADER.trim_end()).map(|()| Status::Done);
     };
     let mut load = args.load.as_deref().map(RecordedLoad::new);
-    match record(args, program.as_ref(), arguments, load.as_mut()) {
-        Ok(outcome) => {
-            terminal::tell(&summary(&outcome));
-            Ok(match load.map(|it| it.failure) {
-                None => end_as(outcome.status),
-                Some(None) => end_as(as_stopped(outcome.status)),
-                Some(Some(failure)) => {
-                    terminal::tell(&format!("error: {failure}"));
-                    Status::Other(OWN_FAILURE)
-                }
-            })
+    let status = record(args, program.as_ref(), arguments, load.as_mut()).and_then(|outcome| {
+        terminal::tell(&summary(&outcome));
+        match load.map(|it| it.failure) {
+            None => Ok(outcome.status),
+            Some(None) => Ok(as_stopped(outcome.status)),
+            Some(Some(failure)) => Err(Error::new(failure)),
         }
-        Err(error) => {
-            terminal::tell(&format!("error: {error}"));
-            Ok(Status::Other(OWN_FAILURE))
-        }
-    }
+    });
+    Ok(status.map(end_as).unwrap_or_else(|error| {
+        terminal::tell(&format!("error: {error}"));
+        Status::Other(OWN_FAILURE)
+    }))
 }
 
 fn record(
@@ -94,7 +88,9 @@ fn record(
         || Path::new(program.file_name().unwrap_or_default()).with_added_extension("evlog");
     let log = args.output.clone().unwrap_or_else(named_for_program);
     if log == Path::new("-") {
-        return Err(Misuse::LogPrinted.into());
+        return Err(Error::new(
+            "standard output belongs to the program; give -o a file",
+        ));
     }
     let inputs = output::inputs_of(&args.command);
     output::check(&log, Content::Recording, &inputs)?;
@@ -114,7 +110,7 @@ fn record(
     };
     let store = profile::open_output(path, &inputs)?;
     if output::is_same(&log, path) {
-        return Err(Misuse::SharedFile("the log and the profile").into());
+        return Err(Error::new("the log and the profile need a file each"));
     }
     let mut live = LiveProfile::new(store);
     let outcome = run(CommandRecorder {

@@ -1,21 +1,25 @@
 //! `replay run`, which is also what a bare `replay TRACE` does.
 
+use std::cmp::Reverse;
+
+use itertools::{Itertools, chain};
 use serde::Serialize;
 
-use super::Status;
-use super::figures::{self, Both, ROWS_SHOWN};
-use super::input::{BudgetArgs, MachineArgs, TraceArgs};
+use super::input::{MachineArgs, TraceArgs};
 use super::measuring::{self, MeasureArgs};
-use super::terminal::{self, Table};
-use super::usage::Misuse;
+use super::{Status, terminal};
 use crate::Error;
 use crate::allocator::Allocator;
 use crate::compare::Timing;
 use crate::engine::Placements;
-use crate::run::{Details, Replayed, RunPlan};
-use crate::steps::{Source, Summary};
+use crate::report::doubts::{self, Trust};
+use crate::report::phrases::{model_mark, paragraphs, ratio};
+use crate::report::processes;
+use crate::report::table::{ROWS_SHOWN, Table, figure, known, words};
+use crate::run::{Replayed, RunFigures, RunPlan};
+use crate::steps::Summary;
 use crate::units::{Bytes, Count, Seconds, counted};
-use crate::verify::Racing;
+use crate::verify::{Racing, history};
 
 /// Replay a trace; `replay TRACE` does the same
 #[derive(clap::Args)]
@@ -52,8 +56,6 @@ pub(super) struct Args {
     #[command(flatten)]
     measuring: MeasureArgs,
     #[command(flatten)]
-    budget: BudgetArgs,
-    #[command(flatten)]
     machine: MachineArgs,
     /// Print one JSON object
     #[arg(long)]
@@ -61,11 +63,12 @@ pub(super) struct Args {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
-    let source = args.machine.apply(args.budget.apply(args.input.open()?));
-    let classes = || args.allocator.classes().ok_or(Misuse::PlacementOffPools);
+    let source = args.machine.apply(args.input.open()?);
+    let off_pools = || Error::new("--check-placement needs one of our pool classes");
+    let classes = || args.allocator.classes().ok_or_else(off_pools);
     let plan = RunPlan {
         allocator: &args.allocator,
-        limits: args.measuring.timeout.limits(&source),
+        limits: args.machine.limits.get(),
         verification: args
             .verify
             .then(|| Racing::asked(args.race, args.measuring.serial)),
@@ -78,89 +81,106 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     if args.in_process {
         plan.verify_in_process(&source)?;
     }
-    let replayed = plan.carry_out(&source, &measuring::show_runs())?;
-    let name = args.allocator.to_string();
+    let run = plan.carry_out(&source, &measuring::show_runs());
+    let run = &run.map_err(|it| history::explain_error(&source, it))?;
     if args.json {
-        print_json(&source, &name, &replayed, args.verify)?;
+        let trust = run.comparison.as_ref().map(measuring::trust_with_warnings);
+        let self_check = trust.is_none().then_some(());
+        terminal::print_json(&TrustedRun {
+            run,
+            trust,
+            self_check,
+        })?;
     } else {
-        let last = match &replayed.fault {
-            Some(fault) => format!("FAILED: {fault}"),
-            None if args.verify => "Verified: no faults.".to_owned(),
-            None => String::new(),
-        };
-        terminal::print(&figures::paragraphs([describe(&name, &replayed), last]))?;
+        terminal::print(&describe(run))?;
     }
-    Ok(match replayed.fault {
-        Some(_) => Status::Finding,
-        None => Status::Done,
-    })
+    Ok(Status::finding_if(run.finding.is_some()))
 }
 
-/// The keys that follow the figures.
 #[derive(Serialize)]
-struct RunJson<'a> {
+struct TrustedRun<'a> {
     #[serde(flatten)]
-    placements: Option<&'a Placements>,
+    run: &'a Replayed,
     #[serde(flatten)]
-    trust: Option<measuring::Trust<'a>>,
+    trust: Option<Trust>,
     /// A run that was not measured has no `trust`, and this is then null.
     #[serde(skip_serializing_if = "Option::is_none")]
     self_check: Option<()>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    verified: Option<bool>,
 }
 
-fn print_json(source: &Source, name: &str, run: &Replayed, is_verified: bool) -> Result<(), Error> {
-    let (seconds, placements, comparison) = match &run.details {
-        Details::None => (None, None, None),
-        Details::Timed(seconds) => (Some(*seconds), None, None),
-        Details::Placed(seconds, placements) => (Some(*seconds), Some(placements), None),
-        Details::Measured(it) => (None, None, Some(&**it)),
-    };
-    let fault = run.fault.as_ref();
-    let second = RunJson {
-        placements,
-        trust: comparison.map(measuring::trust_json),
-        self_check: comparison.is_none().then_some(()),
-        verified: is_verified.then_some(fault.is_none()),
-    };
-    if let Some(it) = comparison {
-        let first = measuring::json_with(it, &it.measured[0], fault)?;
-        return terminal::print_json(&Both { first, second });
-    }
-    let first = figures::outcome_json(source, &run.summary, name, &run.outcome, seconds, fault);
-    terminal::print_json(&Both { first, second })
-}
-
-fn describe(name: &str, replayed: &Replayed) -> String {
-    let summary = &replayed.summary;
+fn describe(run: &Replayed) -> String {
+    let (summary, name) = (&run.figures.summary, &run.figures.allocator);
     let events = summary.events;
-    let mut opening: Vec<String> = (summary.unknown.iter())
-        .map(|(at, code)| format!("Unknown {at}: code {code:#x}."))
-        .collect();
-    opening.push(format!(
+    let unknown = summary
+        .unknown
+        .iter()
+        .map(|(at, code)| format!("Unknown {at}: code {code:#x}."));
+    let counts = format!(
         "Replayed {} and discarded {} events ({} unknown).",
         events.replayed,
         events.discarded + events.unknown,
         events.unknown
-    ));
-    opening.extend(figures::caveats(summary));
-    let time = |seconds: &f64| format!("Allocator time ({name}): {}.", Seconds(*seconds));
-    let details = match &replayed.details {
-        Details::None => Vec::new(),
-        Details::Timed(seconds) => vec![time(seconds)],
-        Details::Placed(seconds, placements) => {
-            [vec![time(seconds)], placement_sentences(placements)].concat()
-        }
-        Details::Measured(it) => measuring::sentences(it, &it.measured[0]),
+    );
+    let time = |seconds| format!("Allocator time ({name}): {}.", Seconds(seconds));
+    let details = match &run.comparison {
+        Some(it) => measuring::sentences(it, &it.measured[0]),
+        None => Vec::from_iter(run.figures.allocator_seconds.map(time)),
     };
-    figures::paragraphs([
-        opening.join("\n"),
-        super::pool_table::render(name, summary, &replayed.outcome),
+    let placements = run.placements.iter().flat_map(placement_sentences);
+    paragraphs([
+        chain!(unknown, [counts], doubts::caveats(summary)).join("\n"),
+        pool_table(&run.figures),
         discard_table(summary),
-        [vec![leftovers(summary)], details].concat().join("\n"),
-        figures::process_table(summary).unwrap_or_default(),
+        chain!([leftovers(summary)], details, placements).join("\n"),
+        processes::text(summary),
+        match (&run.finding, run.verified) {
+            (Some(finding), _) => format!("FAILED: {finding}"),
+            (None, Some(_)) => "Verified: no faults.".to_owned(),
+            (None, None) => String::new(),
+        },
     ])
+}
+
+/// The largest pools, with what each held in the replay and in the recording.
+fn pool_table(run: &RunFigures) -> String {
+    let (pools, all_logged) = (&run.pools, run.summary.logged_footprint);
+    let row = |name: &str, class: &str, live, [held, logged]: [Option<u64>; 2]| {
+        let cells = [
+            words("pool", name),
+            words("class", class),
+            figure("peak live", Bytes(live)),
+            known("peak footprint", held.map(Bytes)),
+            known("ratio", ratio(held, live)),
+        ];
+        chain!(
+            cells,
+            all_logged.map(|_| known("logged footprint", logged.map(Bytes)))
+        )
+    };
+    let largest = (0..pools.len()).sorted_by_key(|&it| Reverse(pools[it].peak_live_bytes));
+    let each = largest.take(ROWS_SHOWN).sorted().map(|serial| {
+        let pool = &pools[serial];
+        let mut name = match &pool.label {
+            Some(label) => label.clone(),
+            None if pool.address.is_null() => "malloc".to_owned(),
+            None => format!("{} at {}", serial + 1, pool.address),
+        };
+        name.extend(pool.is_carved.then_some(" (carved)"));
+        let class = pool.class.as_ref().and_then(|it| it.split(':').next());
+        let class = class.unwrap_or(&run.allocator).to_owned() + model_mark(pool.is_model);
+        let footprints = [pool.peak_footprint_bytes, pool.logged_footprint_bytes];
+        row(&name, &class, pool.peak_live_bytes, footprints)
+    });
+    let all = (pools.len() > 1).then(|| {
+        let name = match pools.len() > ROWS_SHOWN {
+            true => "all, smaller ones too",
+            false => "all",
+        };
+        let class = model_mark(pools.iter().any(|it| it.is_model)).trim();
+        let live = run.summary.calls.peak_live_bytes;
+        row(name, class, live, [run.peak_footprint_bytes, all_logged])
+    });
+    Table::new(each.chain(all)).text()
 }
 
 fn placement_sentences(checked: &Placements) -> Vec<String> {
@@ -183,51 +203,30 @@ fn placement_sentences(checked: &Placements) -> Vec<String> {
 }
 
 fn discard_table(summary: &Summary) -> String {
-    let mut reasons: Vec<(&str, u64)> = summary
-        .discards
-        .iter()
-        .map(|(reason, &count)| (reason.as_str(), count))
-        .collect();
-    reasons.extend(Some(("unknown", summary.events.unknown)).filter(|&(_, count)| count > 0));
-    reasons.sort_by_key(|&(_, count)| u64::MAX - count);
-    let mut table = Table::new(&["discarded as", ">events"]);
-    reasons
-        .iter()
-        .for_each(|(reason, count)| table.row(&[reason, &Count(*count)]));
-    table.render_unless_empty()
+    let unknown = Some(("unknown", summary.events.unknown)).filter(|it| it.1 > 0);
+    let reasons = summary.discards.iter().map(|(why, &count)| (&**why, count));
+    let reasons = reasons.chain(unknown).sorted_by_key(|it| Reverse(it.1));
+    let row = |(why, count)| [words("discarded as", why), figure("events", Count(count))];
+    Table::new(reasons.map(row)).text()
 }
 
 fn leftovers(summary: &Summary) -> String {
     let (calls, left) = (&summary.calls, &summary.leftovers);
-    let list = |parts: &[(u64, String)]| {
-        let present = parts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(_, text)| text.as_str());
-        let text = present.collect::<Vec<_>>().join(", ");
-        if text.is_empty() {
-            "nothing".to_owned()
-        } else {
-            text
-        }
+    let list = |parts: &[(u64, &str, &str)]| {
+        let present = parts.iter().filter(|it| it.0 > 0);
+        let texts = present.map(|&(count, noun, rest)| counted(count, noun) + rest);
+        texts.pad_using(1, |_| "nothing".to_owned()).join(", ")
     };
-    let some = |count: u64, noun: &str, rest: &str| (count, counted(count, noun) + rest);
+    let size = format!(" ({})", Bytes(calls.end_live_bytes));
+    let in_pools = " in pools that were destroyed";
     let blocks = list(&[
-        some(
-            calls.end_live_blocks,
-            "block",
-            &format!(" ({})", Bytes(calls.end_live_bytes)),
-        ),
-        some(
-            left.blocks_destroyed_with_pool,
-            "block",
-            " in pools that were destroyed",
-        ),
+        (calls.end_live_blocks, "block", &size),
+        (left.blocks_destroyed_with_pool, "block", in_pools),
     ]);
     let objects = list(&[
-        some(left.arenas, "arena", ""),
-        some(left.pools, "pool", ""),
-        some(left.allocation_points, "allocation point", ""),
+        (left.arenas, "arena", ""),
+        (left.pools, "pool", ""),
+        (left.allocation_points, "allocation point", ""),
     ]);
     format!("Never freed: {blocks}. Never destroyed: {objects}.")
 }

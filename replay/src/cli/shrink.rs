@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::input::{BudgetArgs, TimeoutArgs, TraceArgs, parse_seconds, parse_size};
-use super::usage::Misuse;
-use super::{Status, terminal};
+use super::input::{LimitArgs, TraceArgs, parse_seconds, parse_size};
+use super::{Status, outputs, terminal};
 use crate::Error;
 use crate::allocator::Allocator;
 use crate::scenario::shrink::{self, Waste};
@@ -39,9 +38,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     time_limit: Option<Duration>,
     #[command(flatten)]
-    timeout: TimeoutArgs,
-    #[command(flatten)]
-    budget: BudgetArgs,
+    limits: LimitArgs,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -57,14 +54,11 @@ fn parse_ratio(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
-    let prints_trace = output::is_stdout(&args.output);
-    if prints_trace && args.json {
-        return Err(Misuse::TraceAndJsonPrinted.into());
-    }
+    let prints_trace = outputs::take_stdout(args.json, &[("-o", Some(&args.output))])?;
     output::check(&args.output, output::Content::Trace, &[args.input.path()])?;
-    let source = args.budget.apply(args.input.open()?);
+    let source = args.limits.apply(args.input.open()?);
     source.refuse_tree()?;
-    let subject = Subject::in_worker(&args.allocator, args.timeout.limits(&source))?.quiet();
+    let subject = Subject::in_worker(&args.allocator, args.limits.get())?.quiet();
     let waste = args.ratio.map(|ratio| Waste {
         ratio,
         min_live: args.min_live,
@@ -78,12 +72,9 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     })?;
     drop(bar);
     shrunk.write(&args.output)?;
-    if args.json {
-        terminal::print_json(&shrunk)?;
-    } else if prints_trace {
-        terminal::tell(&shrunk.describe());
-    } else {
-        terminal::print(&shrunk.describe())?;
+    match prints_trace {
+        true => terminal::tell(&shrunk.describe()),
+        false => terminal::show(args.json, &shrunk, |it| it.describe())?,
     }
     Ok(Status::Done)
 }

@@ -3,12 +3,10 @@
 //! Whatever passes through here has its control characters spelled out, so that no name of a file
 //! can drive the terminal.
 
-use std::fmt::{self, Display};
+use std::fmt;
 use std::io::{self, ErrorKind, Write};
 use std::sync::Mutex;
 
-use comfy_table::{CellAlignment, presets};
-use heapreplay_format::Text;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tracing_subscriber::Registry;
@@ -17,14 +15,8 @@ use tracing_subscriber::fmt::time::Uptime;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 
 use crate::Error;
-use crate::report::FigureTable;
+use crate::report::escape::plain;
 use crate::system::locked;
-
-/// The text with no control character but the ends of its lines.
-pub(super) fn plain(text: &str) -> String {
-    let lines = text.split('\n').map(|line| Text::from(line).to_string());
-    lines.collect::<Vec<_>>().join("\n")
-}
 
 /// Prints a result and a newline. A closed pipe does not change how the command ends.
 pub(super) fn print(text: &str) -> Result<(), Error> {
@@ -42,13 +34,20 @@ pub(super) fn print_json(value: &impl Serialize) -> Result<(), Error> {
         text if plain(&text) == text => text,
         _ => format!("\\u{:04x}", u32::from(character)),
     };
-    print(
-        &json
-            .map_err(Error::io("JSON"))?
-            .chars()
-            .map(spelled)
-            .collect::<String>(),
-    )
+    let json = json.map_err(Error::io("JSON"))?;
+    print(&String::from_iter(json.chars().map(spelled)))
+}
+
+/// Prints a result as JSON if that was asked for, and else in words.
+pub(super) fn show<T: Serialize>(
+    wants_json: bool,
+    result: &T,
+    describe: impl FnOnce(&T) -> String,
+) -> Result<(), Error> {
+    match wants_json {
+        true => print_json(result),
+        false => print(&describe(result)),
+    }
 }
 
 /// Writes a line to standard error. If that fails there is nobody left to tell.
@@ -125,58 +124,4 @@ pub(super) fn spinner() -> ProgressBar {
         spinner.enable_steady_tick(std::time::Duration::from_millis(500));
     }
     spinner
-}
-
-/// Names that have a title are long, as call sites are, so they go last.
-pub(super) fn render(table: &FigureTable) -> String {
-    let turn = usize::from(!table.columns[0].is_empty());
-    let mut titles = Vec::from_iter(table.columns.iter().map(|it| format!(">{it}")));
-    titles[0].remove(0);
-    titles.rotate_left(turn);
-    let mut shown = Table::new(&Vec::from_iter(titles.iter().map(String::as_str)));
-    for row in &table.rows {
-        let mut cells = Vec::from_iter(row.iter().map(|it| it as &dyn Display));
-        cells.rotate_left(turn);
-        shown.row(&cells);
-    }
-    match &*table.title {
-        "" => shown.render_unless_empty(),
-        title => format!("{title}:\n{}", shown.render()),
-    }
-}
-
-/// Columns without borders. A title that starts with `>` has its column aligned to the right.
-pub(super) struct Table(comfy_table::Table);
-
-impl Table {
-    pub(super) fn new(titles: &[&str]) -> Table {
-        let mut table = comfy_table::Table::new();
-        table.load_preset(presets::NOTHING);
-        table.set_header(titles.iter().map(|title| title.trim_start_matches('>')));
-        for (column, title) in table.column_iter_mut().zip(titles) {
-            column.set_padding((0, 2));
-            if title.starts_with('>') {
-                column.set_cell_alignment(CellAlignment::Right);
-            }
-        }
-        Table(table)
-    }
-
-    pub(super) fn row(&mut self, cells: &[&dyn Display]) {
-        self.0
-            .add_row(cells.iter().map(|cell| plain(&cell.to_string())));
-    }
-
-    /// Nothing, not even the titles, if it has no rows.
-    pub(super) fn render_unless_empty(&self) -> String {
-        if self.0.is_empty() {
-            String::new()
-        } else {
-            self.render()
-        }
-    }
-
-    pub(super) fn render(&self) -> String {
-        self.0.trim_fmt().trim_start_matches('\n').to_owned()
-    }
 }

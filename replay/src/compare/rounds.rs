@@ -12,7 +12,7 @@ use crate::system::resident::Resident;
 use crate::worker::Worker;
 
 /// What runs are judged by. Lower is better.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Figure {
     Time,

@@ -9,25 +9,64 @@ use heapreplay_format::Trace;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-pub(crate) use self::verdict::NoVerdict;
 use crate::Error;
 use crate::compare::Service;
 use crate::sites::{Matched, Matcher, Names, Tally, Totals};
-use crate::steps::{ProcessChoice, Sink, Source, Step, Summary};
+use crate::steps::{EventCounts, ProcessChoice, Sink, Source, Step, Summary, TraceFacts};
 
-/// One of the two traces, with all its processes.
+/// Something as it was before, and as it is after. The names are JSON keys.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Changed<T> {
+    pub(crate) before: T,
+    pub(crate) after: T,
+}
+
+impl<T> From<[T; 2]> for Changed<T> {
+    fn from([before, after]: [T; 2]) -> Changed<T> {
+        Changed { before, after }
+    }
+}
+
+impl<T> Changed<T> {
+    /// By how much one figure moved, in either direction.
+    pub(crate) fn distance(&self, figure: impl Fn(&T) -> u64) -> u64 {
+        figure(&self.before).abs_diff(figure(&self.after))
+    }
+}
+
+/// One of the two traces, with all its processes. The names are JSON keys.
+#[derive(Serialize)]
 pub(crate) struct DiffSide {
-    pub(crate) source: Source,
-    pub(crate) summary: Summary,
+    #[serde(flatten)]
+    facts: TraceFacts,
+    events: EventCounts,
+    pub(crate) peak_heap_bytes: Option<u64>,
+    /// None too if the run was too short for its samples to give one.
+    pub(crate) mean_heap_bytes: Option<u64>,
     pub(crate) service: Option<Service>,
-    pub(crate) gathered: Gathered,
+    pub(crate) logged_footprint_bytes: Option<u64>,
+    #[serde(skip)]
+    pub(crate) trace: Trace,
+    #[serde(skip)]
+    pub(crate) summary: Summary,
+    #[serde(skip)]
+    gathered: Gathered,
     /// None if it has no stacks.
+    #[serde(skip)]
     pub(crate) names: Option<Names>,
 }
 
+/// The pools of one name in both traces. The names are JSON keys.
+#[derive(Serialize)]
+pub(crate) struct ChangedPool<'a> {
+    pub(crate) name: &'a str,
+    #[serde(flatten)]
+    pub(crate) sums: Changed<PoolSums>,
+}
+
 /// What a pass adds up over the processes.
-pub(crate) struct Gathered {
-    pub(crate) tally: Tally,
+struct Gathered {
+    tally: Tally,
     /// By label or else by place in the order of creation, since addresses differ from run to run.
     pools: IndexMap<String, PoolSums>,
 }
@@ -54,20 +93,20 @@ impl DiffSide {
             pools: IndexMap::new(),
         };
         let (summary, _) = source.translate(&mut gathered)?;
+        let [start, end] = summary.lifetime;
+        let mean = summary.recording.mean_bytes([start, end]);
         Ok(DiffSide {
-            names: gathered.tally.names(&source.trace),
+            facts: TraceFacts::new(&source, &summary),
+            events: summary.events,
+            peak_heap_bytes: summary.recording.peak_bytes(),
+            mean_heap_bytes: mean.filter(|_| end - start >= LEAST_MICROS_FOR_MEAN),
             service: Service::new(&source, &summary),
-            source,
+            logged_footprint_bytes: summary.logged_footprint,
+            names: gathered.tally.names(&source.trace),
+            trace: source.trace,
             summary,
             gathered,
         })
-    }
-
-    /// The real heap's mean, unless the run was too short for its samples to give one.
-    pub(crate) fn mean_heap_bytes(&self) -> Option<u64> {
-        let [start, end] = self.summary.lifetime;
-        let mean = self.summary.recording.mean_bytes([start, end]);
-        mean.filter(|_| end - start >= LEAST_MICROS_FOR_MEAN)
     }
 }
 
@@ -110,18 +149,18 @@ pub(crate) struct TraceDiff(pub(crate) [DiffSide; 2]);
 
 impl TraceDiff {
     /// Every pool of either trace, by the change in its peak, largest first.
-    pub(crate) fn pools(&self) -> Vec<(&str, [PoolSums; 2])> {
+    pub(crate) fn pools(&self) -> Vec<ChangedPool<'_>> {
         let mut pools = IndexMap::<&str, [PoolSums; 2]>::new();
         for (side, version) in self.0.iter().enumerate() {
             for (name, sums) in &version.gathered.pools {
                 pools.entry(name).or_default()[side] = *sums;
             }
         }
-        let mut pools = Vec::from_iter(pools);
-        pools.sort_by_key(|(_, [old, new])| {
-            let footprints = [old, new].map(|it| it.logged_footprint_bytes.unwrap_or(0));
-            let live = old.peak_live_bytes.abs_diff(new.peak_live_bytes);
-            Reverse((live, footprints[0].abs_diff(footprints[1])))
+        let pools = pools.into_iter().map(|(name, sums)| (name, sums.into()));
+        let mut pools = Vec::from_iter(pools.map(|(name, sums)| ChangedPool { name, sums }));
+        pools.sort_by_key(|ChangedPool { sums, .. }| {
+            let footprint = sums.distance(|it| it.logged_footprint_bytes.unwrap_or(0));
+            Reverse((sums.distance(|it| it.peak_live_bytes), footprint))
         });
         pools
     }

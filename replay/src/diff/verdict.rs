@@ -1,6 +1,7 @@
 //! Whether the live bytes grew by more than is allowed.
 
 use super::{DiffSide, TraceDiff};
+use crate::Error;
 use crate::compare::lost_program;
 use crate::steps::ProcessEnd;
 
@@ -12,14 +13,9 @@ const MISSES: [&str; 4] = [
     "outside the recorded heaps",
 ];
 
-/// A trace that shows only part of the work, so that a pass would mean nothing.
-#[derive(Debug, thiserror::Error)]
-#[error("--fail-over gives no verdict, as {0} {1}")]
-pub(crate) struct NoVerdict(String, String);
-
 impl TraceDiff {
     /// Whether the bytes live at the peak, and those at the end, grew by over this percentage.
-    pub(crate) fn judge(&self, percent: f64) -> Result<[bool; 2], NoVerdict> {
+    pub(crate) fn judge(&self, percent: f64) -> Result<[bool; 2], Error> {
         let [before, after] = &self.0;
         after.is_like(before).and(before.is_like(after))?;
         let (old, new) = (&before.summary.calls, &after.summary.calls);
@@ -32,8 +28,8 @@ impl TraceDiff {
 }
 
 impl DiffSide {
-    /// Fails unless it shows as much of the work as the other does.
-    fn is_like(&self, other: &DiffSide) -> Result<(), NoVerdict> {
+    /// Fails unless it shows as much of the work as the other does. A pass would else mean nothing.
+    fn is_like(&self, other: &DiffSide) -> Result<(), Error> {
         let cause = match (&self.summary.incomplete, self.ending().zip(other.ending())) {
             (Some(reason), _) => format!("is incomplete: {reason}"),
             _ if !self.summary.has_blocks => "has no blocks".to_owned(),
@@ -46,7 +42,10 @@ impl DiffSide {
             }
             _ => return Ok(()),
         };
-        Err(NoVerdict(self.source.trace.name().to_owned(), cause))
+        let name = self.trace.name();
+        Err(Error::new(format!(
+            "--fail-over gives no verdict, as {name} {cause}"
+        )))
     }
 
     fn misses(&self) -> usize {

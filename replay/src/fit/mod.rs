@@ -15,13 +15,6 @@ use crate::verify::history::Explained;
 use crate::verify::{self, Subject, Trial};
 use crate::worker::{Job, Task, Worker};
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{0} has no buffer to size: `fit` takes a pool class, or a library that exports \
-     heapreplay_heap_init"
-)]
-struct HasNoBuffer(String);
-
 /// What one heap needs. The names are JSON keys.
 #[derive(Serialize)]
 pub(crate) struct Fitted {
@@ -43,8 +36,13 @@ pub(crate) struct Fitted {
 
 /// Refuses an allocator that cannot be given a buffer. Otherwise returns the unit of its sizes.
 pub(crate) fn unit_of(worker: &Worker) -> Result<u64, Error> {
-    let unit = worker.allocator.buffer_unit();
-    unit.ok_or_else(|| HasNoBuffer(worker.allocator.to_string()).into())
+    let heap = &worker.allocator;
+    heap.buffer_unit().ok_or_else(|| {
+        Error::new(format!(
+            "{heap} has no buffer to size: `fit` takes a pool class, or a library that exports \
+             heapreplay_heap_init"
+        ))
+    })
 }
 
 /// `begin` hears of each size. Sampling around the answer stops after `time`.

@@ -8,7 +8,6 @@ use super::{Checked, Standing, standing_after};
 use crate::Error;
 use crate::allocator::Allocator;
 use crate::compare::{Difference, Figure, Margin, Measured, Method, Paired, Purpose, Rounds};
-use crate::engine::Finding;
 use crate::steps::Translation;
 use crate::verify::history::Explained;
 use crate::worker::{Limits, Worker};
@@ -25,13 +24,6 @@ const LEAST_SECONDS: f64 = 50e-6;
 const LEAST_BYTES: f64 = 32.0 * 1024.0;
 /// The mean is read from Linux's counters, which lag by about this much.
 const LEAST_MEAN_BYTES: f64 = 256.0 * 1024.0;
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{0} itself fails at {1}\nThere is nothing to measure against. Keep such a trace in another \
-     folder, and check that with --verify-only."
-)]
-struct StandardFails(String, Box<Finding>);
 
 pub(crate) struct Against {
     /// The standard, then the build under test.
@@ -115,7 +107,11 @@ fn judge(
         rounds.run(Purpose::Time, |_| true, &|_| ())?;
         let builds = &mut rounds.measured;
         if let Some(finding) = builds[0].outcome.finding.take() {
-            return Err(StandardFails(builds[0].name(), finding).into());
+            return Err(Error::new(format!(
+                "{} itself fails at {finding}\nThere is nothing to measure against. Keep such a \
+                 trace in another folder, and check that with --verify-only.",
+                builds[0].name()
+            )));
         }
         if !builds[1].is_whole() {
             return Ok(Standing::Failed);

@@ -33,25 +33,15 @@ impl Member {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-enum CorpusError {
-    #[error("a trace to check must be a file: its baseline sits beside it")]
-    NotAFile,
-    #[error("{0}: no traces there")]
-    EmptyFolder(String),
-    #[error("no traces among those files")]
-    NoTraces,
-    #[error("{0}: its trace is gone; restore it, or delete this")]
-    LoneBaseline(String),
-}
-
 /// Every trace, once each, in an order that is the same on every machine.
 pub(crate) fn find(paths: &[impl AsRef<Path>]) -> Result<Vec<Member>, Error> {
     let mut members = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
         let found = fs::metadata(path);
         if path == "-" || found.as_ref().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
-            return Err(CorpusError::NotAFile.into());
+            return Err(Error::new(
+                "a trace to check must be a file: its baseline sits beside it",
+            ));
         }
         // A shell's `corpus/*` brings baselines and documents along.
         if paths.len() > 1 && found.is_ok() && is_other(path)? {
@@ -60,11 +50,11 @@ pub(crate) fn find(paths: &[impl AsRef<Path>]) -> Result<Vec<Member>, Error> {
         let before = members.len();
         search(path, &mut members)?;
         if members.len() == before {
-            return Err(CorpusError::EmptyFolder(printable(path)).into());
+            return Err(Error::new(printable(path) + ": no traces there"));
         }
     }
     if members.is_empty() {
-        return Err(CorpusError::NoTraces.into());
+        return Err(Error::new("no traces among those files"));
     }
     members.sort_by(|one, other| one.path.cmp(&other.path));
     members.dedup_by(|one, other| one.path == other.path);
@@ -117,7 +107,8 @@ fn search(root: &Path, members: &mut Vec<Member>) -> Result<(), Error> {
 /// whatever its name.
 fn is_other(path: &Path) -> Result<bool, Error> {
     if let Some(trace) = baseline::trace_of(path) {
-        let gone = || CorpusError::LoneBaseline(printable(path)).into();
+        let gone =
+            || Error::new(printable(path) + ": its trace is gone; restore it, or delete this");
         return trace.exists().then_some(true).ok_or_else(gone);
     }
     let among = |part: Option<&std::ffi::OsStr>, known: &[&str]| {

@@ -10,8 +10,8 @@ use heapreplay_pools::Heap;
 
 use crate::Error;
 use crate::allocator::Backend;
-use crate::gate::{Check, Checked, CheckedCorpus, Standard, corpus, printable};
-use crate::scenario::fuzz::{self, Fuzzed};
+use crate::gate::{Check, Checked, Standard, corpus, printable};
+use crate::scenario::fuzz;
 use crate::scenario::shrink;
 use crate::steps::Source;
 use crate::system::machine;
@@ -123,7 +123,8 @@ impl<'a> Gate<'a> {
             most_failures: fuzz::DEFAULT_FAILURES,
             folder: &folder.join(&self.subject.name),
         };
-        Report(fuzz::fuzz(self.subject, settings, &|_| ()).map(Contents::Fuzzed))
+        let fuzzed = fuzz::fuzz(self.subject, settings, &|_| ());
+        Report::of(fuzzed, |it| (it.failures.is_empty(), it.to_string()))
     }
 
     /// Verifies the allocator on a trace in the text form, as the tests from [`Gate::fuzz`] do.
@@ -132,18 +133,17 @@ impl<'a> Gate<'a> {
             let source = Source::new(Trace::from_bytes("the trace", trace.into())?, None)?;
             let tape = history::translate(&source)?.tape;
             let finding = verify::verify_and_race(&self.subject, &tape, self.racing)?.finding;
-            let fault = finding.map(|finding| Explained::new(&source, finding));
-            Ok(Contents::Verified(fault.transpose()?))
+            finding.map(|it| Explained::new(&source, it)).transpose()
         };
-        Report(verify())
+        Report::of(verify(), |fault| match fault {
+            Some(fault) => (false, format!("FAILED: {fault}")),
+            None => (true, "Verified: no faults.".to_owned()),
+        })
     }
 
     /// Verifies the allocator on a trace, or on every trace under a folder.
     pub fn verify(&self, path: impl AsRef<Path>) -> Report {
-        Report(
-            self.run(path.as_ref(), Standard::Nothing)
-                .map(Contents::Checked),
-        )
+        self.run(path.as_ref(), Standard::Nothing)
     }
 
     /// As [`Gate::verify`], and also holds each trace's figures against the baseline beside it.
@@ -152,10 +152,10 @@ impl<'a> Gate<'a> {
             entries: std::slice::from_ref(&self.subject.name),
             bless: self.bless,
         };
-        Report(self.run(path.as_ref(), standard).map(Contents::Checked))
+        self.run(path.as_ref(), standard)
     }
 
-    fn run(&self, path: &Path, standard: Standard<'_>) -> Result<CheckedCorpus, Error> {
+    fn run(&self, path: &Path, standard: Standard<'_>) -> Report {
         let check = Check {
             subject: &self.subject,
             standard,
@@ -163,29 +163,23 @@ impl<'a> Gate<'a> {
             jobs: None,
             racing: self.racing,
         };
-        let mut account = check.run(&corpus::find(&[path])?, || ());
-        for trace in account
-            .traces
-            .iter_mut()
-            .filter(|trace| trace.fault.is_some())
-        {
-            if let Some(folder) = &self.shrink_into {
-                let relative = trace
-                    .path
-                    .strip_prefix(path)
-                    .ok()
-                    .filter(|rest| *rest != "");
+        let account = corpus::find(&[path]).map(|members| check.run(&members, || ()));
+        Report::of(account, |mut account| {
+            for trace in &mut account.traces {
+                let Some(folder) = self.shrink_into.as_ref().filter(|_| trace.fault.is_some())
+                else {
+                    continue;
+                };
+                let relative = trace.path.strip_prefix(path).ok().filter(|it| *it != "");
                 let relative = relative.or(trace.path.file_name().map(Path::new));
-                let file = folder
-                    .join(&self.subject.name)
-                    .join(relative.unwrap_or(&trace.path));
-                let remark = self.shrink(&check, trace, &file.with_added_extension("txt"));
-                trace
-                    .remarks
-                    .push(remark.unwrap_or_else(|error| format!("Not shrunk: {error}")));
+                let mut file = folder.join(&self.subject.name);
+                file.push(relative.unwrap_or(&trace.path).with_added_extension("txt"));
+                let remark = self.shrink(&check, trace, &file);
+                let remark = remark.unwrap_or_else(|error| format!("Not shrunk: {error}"));
+                trace.remarks.push(remark);
             }
-        }
-        Ok(account)
+            (account.passed, account.to_string())
+        })
     }
 
     fn shrink(&self, check: &Check<'_, '_>, trace: &Checked, file: &Path) -> Result<String, Error> {
@@ -205,24 +199,21 @@ impl<'a> Gate<'a> {
 /// How a test came out. It displays as `replay check` or `replay fuzz` prints.
 #[derive(Debug)]
 #[must_use = "a report fails a test only through `assert_passed` or `passed`"]
-pub struct Report(Result<Contents, Error>);
-
-#[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "a test has one report")]
-enum Contents {
-    Checked(CheckedCorpus),
-    Fuzzed(Fuzzed),
-    Verified(Option<Explained>),
+pub struct Report {
+    passed: bool,
+    text: String,
 }
 
 impl Report {
+    /// `judge` tells from a result whether it passed, and puts it in words.
+    fn of<T>(result: Result<T, Error>, judge: impl FnOnce(T) -> (bool, String)) -> Report {
+        let (passed, text) = result.map_or_else(|error| (false, format!("error: {error}")), judge);
+        Report { passed, text }
+    }
+
     /// Whether there were traces, and every one could be read and passed.
     pub fn passed(&self) -> bool {
-        self.0.as_ref().is_ok_and(|contents| match contents {
-            Contents::Checked(account) => account.passed,
-            Contents::Fuzzed(fuzzed) => fuzzed.failures.is_empty(),
-            Contents::Verified(fault) => fault.is_none(),
-        })
+        self.passed
     }
 
     /// Panics with the report unless it [passed](Report::passed), and else prints it.
@@ -235,12 +226,6 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Ok(Contents::Checked(account)) => account.fmt(f),
-            Ok(Contents::Fuzzed(fuzzed)) => fuzzed.fmt(f),
-            Ok(Contents::Verified(Some(fault))) => write!(f, "FAILED: {fault}"),
-            Ok(Contents::Verified(None)) => f.write_str("Verified: no faults."),
-            Err(error) => write!(f, "error: {error}"),
-        }
+        f.write_str(&self.text)
     }
 }

@@ -33,10 +33,6 @@ use crate::system::parallel;
 use crate::verify::history::{self, Explained};
 use crate::verify::{self, Racing, Subject, Trial};
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}\nIf it is no trace, list it under `ignore` in {file}.", file = config::FILE_NAME)]
-struct NoTrace(Error);
-
 /// What a trace is held against, once it has been verified.
 #[derive(Clone, Copy)]
 pub(crate) enum Standard<'a> {
@@ -99,9 +95,12 @@ impl Check<'_, '_> {
             path: member.path.clone(),
             ..Checked::default()
         };
-        let source = self
-            .open(&member.path)
-            .map_err(|error| NoTrace(error).into());
+        let source = self.open(&member.path).map_err(|error| {
+            let file = config::FILE_NAME;
+            Error::new(format!(
+                "{error}\nIf it is no trace, list it under `ignore` in {file}."
+            ))
+        });
         match source.and_then(|source| self.examine(member, &source, &mut checked)) {
             Ok(standing) => checked.standing = standing,
             Err(error) => {
@@ -205,11 +204,10 @@ impl Check<'_, '_> {
         if expected.is_none() {
             let known: Vec<&str> = baseline.allocators.keys().map(String::as_str).collect();
             let others = if known.is_empty() { "" } else { ", only for " };
-            checked.lacks_baseline = true;
             let (entry, known) = (&entries[0], known.join(" and "));
             let remark = format!("No baseline for {entry}{others}{known}.");
             checked.remarks.push(Text::from(remark).to_string());
-            return Ok(Standing::Failed);
+            return Ok(Standing::New);
         }
         Ok(standing_after(&checked.changes))
     }

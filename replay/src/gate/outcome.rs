@@ -23,13 +23,16 @@ pub(crate) enum Standing {
     /// Its baseline was written.
     Blessed,
     Failed,
+    /// It failed only because this allocator has not been blessed on it.
+    #[serde(rename = "failed")]
+    New,
     /// It could not be checked.
     Error,
 }
 
 impl Standing {
     pub(crate) fn passes(self) -> bool {
-        !matches!(self, Standing::Failed | Standing::Error)
+        !matches!(self, Standing::Failed | Standing::New | Standing::Error)
     }
 
     pub(crate) fn label(self) -> &'static str {
@@ -38,6 +41,7 @@ impl Standing {
             Standing::Improved => "better",
             Standing::Blessed => "blessed",
             Standing::Failed => "FAILED",
+            Standing::New => "new",
             Standing::Error => "ERROR",
         }
     }
@@ -57,9 +61,6 @@ pub(crate) struct Checked {
     /// Anything else that the reader must know.
     pub(crate) remarks: Vec<String>,
     pub(crate) seconds: f64,
-    /// Whether it failed only because this allocator has not been blessed on it.
-    #[serde(skip)]
-    pub(crate) lacks_baseline: bool,
 }
 
 fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
@@ -69,14 +70,6 @@ fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::E
 impl Checked {
     pub(crate) fn name(&self) -> String {
         printable(&self.path)
-    }
-
-    pub(crate) fn label(&self) -> &'static str {
-        if self.lacks_baseline {
-            "new"
-        } else {
-            self.standing.label()
-        }
     }
 
     /// The fault and the remarks, a line or more each.
@@ -139,44 +132,27 @@ impl CheckedCorpus {
             (Standing::Improved, "improved"),
             (Standing::Blessed, "blessed"),
             (Standing::Passed, "passed"),
+            (Standing::New, "verified but not yet blessed"),
         ];
-        let mut counts = kinds
-            .map(|(standing, words)| (self.count(standing), words))
-            .to_vec();
-        let new = self.traces.iter().filter(|it| it.lacks_baseline).count();
-        counts[0].0 -= new;
-        counts.push((new, "verified but not yet blessed"));
-        let parts = counts.iter().filter(|(count, _)| *count > 0);
-        let parts: Vec<_> = parts
-            .map(|(count, words)| format!("{count} {words}"))
-            .collect();
-        let parts = if parts.is_empty() {
-            "this shard is empty".to_owned()
-        } else {
-            parts.join(", ")
+        let present = kinds.iter().filter(|(kind, _)| self.count(*kind) > 0);
+        let parts = present.map(|(kind, words)| format!("{} {words}", self.count(*kind)));
+        let parts = match self.traces.is_empty() {
+            true => "this shard is empty".to_owned(),
+            false => Vec::from_iter(parts).join(", "),
         };
-        let against = self
-            .against_setup
-            .iter()
-            .map(|other| format!(" against {}", other.label()));
+        let mut subject = (self.setup.as_ref()).map_or(self.allocator.clone(), Setup::label);
+        subject.extend((self.against_setup.iter()).map(|it| format!(" against {}", it.label())));
         let traces = counted(self.traces.len() as u64, "trace");
-        format!(
-            "{traces} on {}{}: {parts}.",
-            self.setup
-                .as_ref()
-                .map_or(self.allocator.clone(), Setup::label),
-            against.collect::<String>()
-        )
+        format!("{traces} on {subject}: {parts}.")
     }
 
     /// What to do next, if anything.
     pub(crate) fn hint(&self) -> Option<String> {
-        let blessable = |it: &Checked| it.standing == Standing::Failed && it.figures.is_some();
-        let moved = |it: &Checked| blessable(it) && !it.changes.is_empty();
+        let moved = |it: &Checked| it.standing == Standing::Failed && !it.changes.is_empty();
         let opening = match () {
             () if self.against.is_some() => return None,
             () if self.traces.iter().any(moved) => "If these figures are right",
-            () if self.traces.iter().any(blessable) => "To start from the present figures",
+            () if self.count(Standing::New) > 0 => "To start from the present figures",
             () if self.count(Standing::Improved) > 0 => "To hold on to the better figures",
             () => return None,
         };
@@ -191,18 +167,13 @@ impl CheckedCorpus {
 impl fmt::Display for CheckedCorpus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for trace in &self.traces {
-            writeln!(f, "{:<8}{}", trace.label(), trace.name())?;
-            trace
-                .details()
-                .lines()
-                .try_for_each(|line| writeln!(f, "{:10}{line}", ""))?;
+            writeln!(f, "{:<8}{}", trace.standing.label(), trace.name())?;
+            for line in trace.details().lines() {
+                writeln!(f, "{:10}{line}", "")?;
+            }
         }
-        write!(
-            f,
-            "{}{}",
-            if self.traces.is_empty() { "" } else { "\n" },
-            self.headline()
-        )?;
+        let gap = if self.traces.is_empty() { "" } else { "\n" };
+        write!(f, "{gap}{}", self.headline())?;
         self.hint().map_or(Ok(()), |hint| write!(f, "\n{hint}"))
     }
 }

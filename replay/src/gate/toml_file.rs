@@ -11,21 +11,6 @@ use crate::Error;
 pub(super) const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 4 << 20;
 
-#[derive(Debug, thiserror::Error)]
-enum TomlError {
-    #[error("{name}: line {line}: {cause}; {advice}")]
-    Invalid {
-        name: String,
-        line: usize,
-        cause: Text,
-        advice: String,
-    },
-    #[error(
-        "{name}: it has version {version}, and this heapreplay reads version {VERSION}; upgrade"
-    )]
-    Newer { name: String, version: u32 },
-}
-
 #[derive(Deserialize)]
 struct Versioned {
     version: Option<u32>,
@@ -45,17 +30,13 @@ pub(super) fn read<T: DeserializeOwned>(path: &Path, advice: &str) -> Result<T, 
             Some(it) if it.contains('\u{a0}') => format!("{message} (it holds a no-break space)"),
             _ => message.to_owned(),
         });
-        let (name, advice) = (name.clone(), advice.to_owned());
-        Error::from(TomlError::Invalid {
-            name,
-            line,
-            cause,
-            advice,
-        })
+        Error::new(format!("{name}: line {line}: {cause}; {advice}"))
     };
     // A later version may have other keys, so look at this one first.
     match toml::from_str::<Versioned>(&text).map_err(invalid)?.version {
         None | Some(VERSION) => toml::from_str(&text).map_err(invalid),
-        Some(version) => Err(TomlError::Newer { name, version }.into()),
+        Some(version) => Err(Error::new(format!(
+            "{name}: it has version {version}, and this heapreplay reads version {VERSION}; upgrade"
+        ))),
     }
 }

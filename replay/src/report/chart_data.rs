@@ -6,7 +6,7 @@ use super::flame::Flame;
 use super::heap_map::HeapMap;
 use super::survey::ClassCounts;
 use super::traffic::Matrix;
-use super::{Analysis, Footprint, PoolRow};
+use super::{Analysis, Footprint, PoolRow, Row};
 use crate::measure::Memory;
 use crate::steps::Moment;
 use crate::system::timeline::{Axis, highest_column};
@@ -81,11 +81,11 @@ pub(super) fn of<'a>(
         peak_column: peak.map_or(highest_column(&usage.curve), |at| axis.column(at.on(axis))),
         curve: usage.curve.clone(),
     };
-    let rows = analysis.observed().map(|(row, seen)| ChartRow {
+    let rows = analysis.observed().map(|row @ Row { seen, .. }| ChartRow {
         name: &row.label,
         is_logged: row.footprint == Footprint::UsedPages,
-        usage: row
-            .is_of_all
+        usage: analysis
+            .is_of_all(row)
             .then(|| curve(&seen.usage, row.split_peak().map(|it| it.at))),
         parts: row.parts,
         peak: moment(seen.peak.at, ""),
@@ -99,7 +99,10 @@ pub(super) fn of<'a>(
         events: &analysis.live.fullest_events,
         live: &analysis.live.bytes,
         followed: &analysis.followed,
-        real_run: analysis.real_run().map(|it| curve(&it, None)),
+        real_run: analysis
+            .real_run
+            .as_ref()
+            .map(|it| curve(&it.seen.usage, None)),
         marks: Vec::from_iter(survey.marks.iter().map(|(at, text)| moment(*at, text))),
         rows: rows.collect(),
         pools: Vec::from_iter(pools.map(|it| {

@@ -1,13 +1,13 @@
 //! Writes the difference of two traces as a page in the style of the report.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 
 use askama::Template;
 
-use super::FigureTable;
 use super::flame::{Flame, Weights};
 use super::html::{Assets, bind_units, file_name};
+use super::table::Table;
+use crate::Error;
 use crate::diff::TraceDiff;
 use crate::sites::{NO_STACK, Totals};
 
@@ -25,7 +25,7 @@ pub(crate) struct DifferenceWords {
     /// What `--fail-over` found, and whether that is a failure.
     pub(crate) verdict: Option<(String, bool)>,
     pub(crate) caveats: Vec<String>,
-    pub(crate) tables: Vec<FigureTable>,
+    pub(crate) tables: Vec<Table>,
 }
 
 #[derive(Template)]
@@ -39,12 +39,8 @@ struct DifferencePage<'a> {
     has_flame: bool,
 }
 
-pub(crate) fn write(
-    difference: &TraceDiff,
-    words: &DifferenceWords,
-    mut output: &mut dyn Write,
-) -> io::Result<()> {
-    let [before, after] = (difference.0.each_ref()).map(|it| file_name(it.source.trace.name()));
+pub(crate) fn page(difference: &TraceDiff, words: &DifferenceWords) -> Result<String, Error> {
+    let [before, after] = (difference.0.each_ref()).map(|it| file_name(it.trace.name()));
     let flame = flame(difference);
     let page = DifferencePage {
         has_flame: flame.is_some(),
@@ -57,7 +53,7 @@ pub(crate) fn write(
         headline: bind_units(&words.headline),
         words,
     };
-    page.write_into(&mut output)
+    Ok(page.render()?)
 }
 
 /// Each stack is as wide as its change, under the box for its direction. None if nothing changed.

@@ -8,6 +8,8 @@
 
 mod chart_data;
 pub(crate) mod difference;
+pub(crate) mod doubts;
+pub(crate) mod escape;
 pub(crate) mod export;
 mod flame;
 mod heap_map;
@@ -17,43 +19,47 @@ mod observe;
 pub(crate) mod opening;
 pub(crate) mod page;
 mod peak;
+pub(crate) mod phrases;
 mod pieces;
 mod pins;
 mod pools;
+pub(crate) mod processes;
 mod site_names;
 mod standings;
 mod survey;
+pub(crate) mod table;
 mod tables;
 mod tracker;
 pub(crate) mod tradeoff;
 mod traffic;
 pub(crate) mod tuned_trace;
-mod words;
+
+use itertools::Itertools;
 
 use self::live::LiveCurve;
 pub(crate) use self::observe::Observe;
 use self::peak::Peak;
+pub(crate) use self::phrases::Opening;
+pub(crate) use self::pins::Survivors;
 use self::pins::notable;
 pub(crate) use self::pools::PoolRow;
 pub(crate) use self::site_names::NamedSite;
-use self::standings::TableLine;
 pub(crate) use self::survey::TraceSurvey;
 pub(crate) use self::tracker::Observation;
 use self::tracker::ViewingPlan;
-pub(crate) use self::words::{FigureTable, Opening};
 use crate::Error;
-use crate::allocator::ClassChoice;
+use crate::allocator::{Allocator, ClassChoice};
 use crate::compare::{Comparison, ComparisonPlan, Figure, Measured, Method, Timing};
-use crate::engine::{Finding, Outcome, PoolFigures};
+use crate::engine::Outcome;
 use crate::measure::Memory;
 use crate::sites::Names;
 use crate::steps::{Summary, Tape, Translation};
-use crate::system::timeline::{highest_column, raise_highest};
-use crate::units::shortened;
+use crate::system::timeline::{Axis, highest_column, raise_highest};
+use crate::units::{Bytes, percent, shortened};
 use crate::worker::Worker;
 
 /// More would neither be told apart in a chart nor keep the page small.
-pub(crate) const MAX_ALLOCATORS: usize = 8;
+const MAX_ALLOCATORS: usize = 8;
 /// How many characters of a name the page keeps.
 const MAX_NAME: usize = 160;
 /// The label of `-a recorded`. That name would suggest the recording itself, and this is a replay.
@@ -64,7 +70,7 @@ const SAME_CLASSES: &str = "same pool classes";
 const RESIDENT_TIE_PARTS: u64 = 50;
 
 /// What a row counts as its footprint.
-#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Footprint {
     /// The pages that hold a live block, which is all that logged addresses show.
@@ -72,6 +78,7 @@ pub(crate) enum Footprint {
     /// What our pools hold from their arenas.
     Held,
     /// Resident memory.
+    #[default]
     Resident,
 }
 
@@ -86,25 +93,57 @@ impl Footprint {
 }
 
 /// One way of placing the blocks: as the log shows them, or as an allocator does in a replay.
+#[derive(Default)]
 pub(crate) struct Row {
     pub(crate) label: String,
     pub(crate) footprint: Footprint,
-    /// Its index in the comparison. The logged addresses have none.
+    /// Its index in the comparison. What is from the recording has none.
     pub(crate) measured: Option<usize>,
-    pub(crate) seen: Result<Observation, Box<Finding>>,
+    /// If this has a finding, the fields below mean nothing.
+    pub(crate) outcome: Outcome,
+    pub(crate) seen: Observation,
     /// Live bytes, rounding, holes and free pages at the peak, as far as they are known.
     pub(crate) parts: [Option<u64>; 4],
-    /// Whether its footprint is that of all the replayed processes.
-    is_of_all: bool,
-    /// Empty unless each pool had an allocator to itself.
-    pools: Vec<PoolFigures>,
+    /// For the peak and for the mean: `best`, `tie`, `?` or nothing, as `compare` marks them.
+    pub(crate) marks: [&'static str; 2],
 }
 
 impl Row {
     /// Its peak, if that is at an event of the followed process, and so was split into parts.
     pub(crate) fn split_peak(&self) -> Option<Peak> {
-        self.parts[2].and(Some(self.seen.as_ref().ok()?.peak))
+        self.parts[2].and(Some(self.seen.peak))
     }
+
+    /// With its share of the peak.
+    pub(crate) fn waste(&self) -> Option<(Bytes, String)> {
+        let bytes = self.seen.usage.peak - self.parts[0]?;
+        Some((Bytes(bytes), percent(bytes, self.seen.usage.peak)))
+    }
+}
+
+/// Those of the allocators that the user named which get a row. Two rows of one name could not be
+/// told apart, and would tie with each other.
+pub(crate) fn allocators_among(named: &[Allocator]) -> Result<Vec<Allocator>, Error> {
+    // The case of a path or a variable matters, but not that of a well-known name.
+    let key = |allocator: &&Allocator| match allocator.to_string() {
+        name if name.contains(['/', '.', ':']) => name,
+        name => name.to_ascii_lowercase(),
+    };
+    for allocator in named.iter().duplicates_by(key) {
+        tracing::warn!("-a {allocator} is given more than once, and is shown once");
+    }
+    let allocators = Vec::from_iter(named.iter().unique_by(key).cloned());
+    if allocators.len() > MAX_ALLOCATORS {
+        return Err(Error::new(format!(
+            "a report takes at most {MAX_ALLOCATORS} allocators"
+        )));
+    }
+    if !allocators.iter().all(Allocator::has_memory) {
+        return Err(Error::new(
+            "`null` places no blocks, so there is nothing to report of it",
+        ));
+    }
+    Ok(allocators)
 }
 
 /// All that a report shows.
@@ -116,6 +155,8 @@ pub(crate) struct Analysis {
     followed: Option<String>,
     /// The logged addresses if they are of use, and then each allocator.
     pub(crate) rows: Vec<Row>,
+    /// The heap's resident memory while the program was recorded, if the log has it.
+    pub(crate) real_run: Option<Row>,
     /// Why the logged addresses are of no use, if they are not.
     unusable: Option<&'static str>,
     survey: TraceSurvey,
@@ -157,6 +198,7 @@ impl Analysis {
         }) + 1;
         live.bytes[columns..].fill(0);
         let mut analysis = Analysis {
+            real_run: real_run(&comparison.summary, axis),
             comparison,
             process: summary.clone(),
             followed: tree
@@ -179,6 +221,7 @@ impl Analysis {
         for (index, outcome) in outcomes.into_iter().enumerate() {
             analysis.rows.push(analysis.replay_row(index, outcome));
         }
+        analysis.mark_rows();
         Ok(analysis)
     }
 
@@ -194,27 +237,26 @@ impl Analysis {
             (seen, false) => self.rows.push(Row {
                 label: "logged addresses".to_owned(),
                 footprint: Footprint::UsedPages,
-                measured: None,
                 parts: [Some(seen.peak.live), None, Some(seen.peak.holes), None],
-                is_of_all: self.followed.is_none(),
-                seen: Ok(seen),
-                pools: Vec::new(),
+                seen,
+                ..Row::default()
             }),
         }
         Ok(())
     }
 
     /// The row of the allocator that has this index in the comparison.
-    fn replay_row(&self, index: usize, mut outcome: Outcome<Observation>) -> Row {
+    fn replay_row(&self, index: usize, outcome: Outcome<Observation>) -> Row {
+        let (outcome, mut seen) = outcome.replace(());
         let measured = &self.comparison.measured[index];
         let allocator = &measured.worker.allocator;
         let is_resident = observe::is_resident(measured) || self.followed.is_some();
         if is_resident {
-            outcome.seen.usage = self.resident(measured);
+            seen.usage = self.resident(measured);
         }
-        let (peak, used) = (outcome.seen.peak, self.comparison.summary.peak_used_bytes);
+        let (peak, used) = (seen.peak, self.comparison.summary.peak_used_bytes);
         let parts = match self.followed {
-            Some(_) => [Some(used.min(outcome.seen.usage.peak)), None, None, None],
+            Some(_) => [Some(used.min(seen.usage.peak)), None, None, None],
             None => [peak.live, peak.rounding, peak.holes, peak.free_pages].map(Some),
         };
         let is_recorded = matches!(allocator.classes(), Some(ClassChoice::Recorded));
@@ -233,9 +275,9 @@ impl Analysis {
             },
             measured: Some(index),
             parts,
-            is_of_all: true,
-            seen: outcome.finding.map_or(Ok(outcome.seen), Err),
-            pools: outcome.pools,
+            outcome,
+            seen,
+            marks: [""; 2],
         }
     }
 
@@ -279,19 +321,22 @@ impl Analysis {
     }
 
     /// The rows that were followed to the end.
-    pub(crate) fn observed(&self) -> impl Iterator<Item = (&Row, &Observation)> + Clone {
-        (self.rows.iter()).filter_map(|row| Some((row, row.seen.as_ref().ok()?)))
+    pub(crate) fn observed(&self) -> impl Iterator<Item = &Row> + Clone {
+        self.rows.iter().filter(|it| it.outcome.finding.is_none())
     }
 
-    /// The heap's resident memory while the program was recorded, if the log has it.
-    pub(crate) fn real_run(&self) -> Option<Memory> {
-        let (resident, axis) = (
-            &self.comparison.summary.recording.resident,
-            self.schedule.axis,
-        );
-        let is_known = axis.has_clock && resident.highest_sample().is_some() && resident.peak() > 0;
-        is_known.then(|| Memory::of(resident, axis))
+    /// Whether a row's footprint is that of all the replayed processes.
+    fn is_of_all(&self, row: &Row) -> bool {
+        row.footprint != Footprint::UsedPages || self.followed.is_none()
     }
+}
+
+fn real_run(summary: &Summary, axis: Axis) -> Option<Row> {
+    let (resident, mut row) = (&summary.recording.resident, Row::default());
+    let is_known = axis.has_clock && resident.highest_sample().is_some() && resident.peak() > 0;
+    row.seen.usage = is_known.then(|| Memory::of(resident, axis))?;
+    row.label = "real run".to_owned();
+    Some(row)
 }
 
 fn shorten(name: String) -> String {

@@ -1,7 +1,10 @@
 //! The report in a few sentences, for the page and the terminal alike.
 
-use super::{Analysis, Footprint, Observation, Opening, Row, SAME_CLASSES, TableLine};
-use crate::compare::{Comparison, Figure, Measured, Verdict, off_by};
+use itertools::{Itertools, chain};
+
+use super::phrases::listed;
+use super::{Analysis, Footprint, Opening, PoolRow, Row, SAME_CLASSES, doubts};
+use crate::compare::{Comparison, Figure, Verdict, off_by};
 use crate::sites;
 use crate::units::{Bytes, Count, counted, percent};
 
@@ -15,18 +18,18 @@ impl Analysis {
     pub(crate) fn notes(&self) -> Vec<String> {
         let mut notes = Vec::from_iter(self.scope());
         notes.extend((self.unusable).map(|why| format!("{why}, so only replays show the heap.")));
-        let has = |kind| self.observed().any(|(row, _)| row.footprint == kind);
+        let has = |kind| self.observed().any(|row| row.footprint == kind);
         if has(Footprint::Resident) && has(Footprint::Held) {
             let note = "A pool's footprint leaves out its bookkeeping and counts untouched pages, \
                         so it is not ranked against a malloc library's.";
             notes.push(note.to_owned());
         }
-        let serial = self.observed().filter(|(row, _)| {
+        let serial = self.observed().filter(|row| {
             self.process.calls.threads > 1 && self.measured(row).is_some_and(|it| !it.is_on_threads)
         });
-        let serial: Vec<&str> = serial.map(|(row, _)| &*row.label).collect();
+        let serial = serial.map(|row| &row.label).join(", ");
         if !serial.is_empty() {
-            notes.push(format!("Replayed on one thread: {}.", serial.join(", ")));
+            notes.push(format!("Replayed on one thread: {serial}."));
         }
         for measured in &self.comparison.measured {
             if measured.has_ineffective_setting() {
@@ -38,7 +41,7 @@ impl Analysis {
     }
 
     /// In a report on a process tree, which parts are of one process only.
-    pub(super) fn scope(&self) -> Option<String> {
+    fn scope(&self) -> Option<String> {
         Some(format!(
             "Footprints are of all processes together, with shared pages counted once. The heap \
              maps, pools, call sites and blocks are of {} alone. `--process` picks another.",
@@ -58,72 +61,88 @@ impl Analysis {
     }
 
     /// The row whose pinned pages to tell of first: the logged addresses, or else the leanest.
-    pub(crate) fn foremost(&self) -> Option<(&Row, &Observation)> {
+    pub(crate) fn foremost(&self) -> Option<&Row> {
         self.observed()
-            .min_by_key(|(row, seen)| (row.measured.is_some(), seen.usage.peak))
+            .min_by_key(|row| (row.measured.is_some(), row.seen.usage.peak))
     }
 
-    fn measured_row(&self, index: usize) -> Option<(&Row, &Observation)> {
-        self.observed().find(|(row, _)| row.measured == Some(index))
+    fn measured_row(&self, index: usize) -> Option<&Row> {
+        self.observed().find(|row| row.measured == Some(index))
     }
 }
 
-/// The headline, and then what backs it. The caller adds what `compare` says of the comparison too.
+/// The headline, what backs it, and how far to trust that.
 pub(crate) fn of(analysis: &Analysis) -> Opening {
-    let groups = analysis.standings();
-    let is_replay = |it: &TableLine| it.index.is_some() && it.footprint != Footprint::UsedPages;
+    let (comparison, groups) = (&analysis.comparison, analysis.standings());
     // The malloc libraries if there are any, or else the pool classes.
-    let rivals = groups.first().map(|group| &group.rows[..]);
-    let rivals = rivals.filter(|rows| rows.iter().all(is_replay));
-    let rivals = rivals.unwrap_or_default();
+    let rivals = groups.first().filter(|it| it.rows[0].measured.is_some());
+    let rivals = rivals.map_or(&[][..], |it| &it.rows);
     let mut sentences = match leanest(analysis) {
         Some(headline) => [headline, vec![format!("{}.", live(analysis))]].concat(),
         None => vec![needs(analysis, rivals)],
     };
-    let failed = analysis.rows.iter().filter(|row| row.seen.is_err());
-    sentences.splice(
-        1..1,
-        failed.map(|row| format!("{} failed, and is not ranked.", row.label)),
-    );
+    let failed = analysis
+        .rows
+        .iter()
+        .filter(|it| it.outcome.finding.is_some());
+    let failed = failed.map(|row| format!("{} failed, and is not ranked.", row.label));
+    sentences.splice(1..1, failed);
     // The allocator in use and the recommended one or, with neither, the smallest.
-    let is_choice = |it: &Measured| {
-        analysis
-            .library_verdict()
-            .choice()
-            .is_some_and(|choice| std::ptr::eq(choice, it))
-    };
-    let mut wasteful = Vec::from_iter(rivals.iter().filter_map(|line| {
-        let measured = analysis.measured(analysis.observed().nth(line.index?)?.0)?;
-        let role = match measured.is_as_recorded {
-            true => ", which the program has,",
-            false => is_choice(measured).then_some("")?,
-        };
-        Some((line, role))
+    let choice = analysis.library_verdict().leanest();
+    let mut wasteful = Vec::from_iter(rivals.iter().rev().filter_map(|row| {
+        match analysis.measured(row)?.is_as_recorded {
+            true => Some((row, ", which the program has,")),
+            false => (row.measured == choice).then_some((row, "")),
+        }
     }));
     if wasteful.is_empty() {
-        wasteful.extend(rivals.first().map(|line| (line, "")));
+        wasteful.extend(rivals.first().map(|row| (row, "")));
     }
-    sentences.extend(
-        wasteful
-            .into_iter()
-            .rev()
-            .filter_map(|(line, role)| waste(line, role)),
-    );
+    sentences.extend(wasteful.iter().filter_map(|(row, role)| waste(row, role)));
     sentences.extend(better_pool(analysis));
     sentences.extend(worst_pool(analysis));
     sentences.extend(peak_site(analysis));
-    sentences.extend((analysis.foremost()).map(|(row, seen)| pinning(analysis, row, seen)));
-    let is_withheld = (analysis.comparison.measured.iter()).any(|it| it.accuracy.is_far_off);
-    let headline = match distrust(&analysis.comparison) {
+    sentences.extend(analysis.foremost().map(|row| pinning(analysis, row)));
+    sentences.extend(saving(comparison));
+    let is_withheld = comparison.measured.iter().any(|it| it.accuracy.is_far_off);
+    let headline = match distrust(comparison) {
         Some(reason) if is_withheld => format!("No verdict on memory, as {reason}."),
         Some(reason) => format!("{} But {reason}.", sentences.remove(0)),
         None => sentences.remove(0),
     };
+    let of_trace = doubts::caveats(&comparison.summary);
     Opening {
+        service: service(comparison),
         headline,
+        lines: Vec::new(),
         sentences,
-        ..Opening::default()
+        caveats: [of_trace, doubts::trust_lines(comparison), analysis.notes()].concat(),
     }
+}
+
+/// The sentence with which an answer opens, if the trace shows real memory.
+pub(crate) fn service(comparison: &Comparison) -> Option<String> {
+    let service = comparison.service?;
+    let advice = match service.lacks_much() && comparison.summary.share_of_tree().is_none() {
+        true => " For other heaps, give `tune` the command after `--`.",
+        false => "",
+    };
+    Some(format!(
+        "The service held {} at its peak and {} on average. The replays cover {:.0}% of that.{advice}",
+        Bytes(service.peak_bytes),
+        Bytes(service.mean_bytes),
+        100.0 * service.replayed_share,
+    ))
+}
+
+/// What the leanest library would save, against all that the service held.
+pub(crate) fn saving(comparison: &Comparison) -> Option<String> {
+    let (choice, saved, share) = comparison.saving()?;
+    Some(format!(
+        "{} would save {} of the mean, which is {share} of the whole service's.",
+        choice.name(),
+        Bytes(saved)
+    ))
 }
 
 /// What a headline must say against a comparison's figures.
@@ -151,14 +170,6 @@ fn subject(label: &str) -> &str {
     }
 }
 
-/// `a`, `a and b`, or `a, b and c`.
-fn listed(names: &[&str]) -> String {
-    match names {
-        [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
-        _ => names.concat(),
-    }
-}
-
 fn live(analysis: &Analysis) -> String {
     let summary = &analysis.comparison.summary;
     let [used, asked] = [summary.peak_used_bytes, summary.calls.peak_live_bytes].map(Bytes);
@@ -171,16 +182,14 @@ fn live(analysis: &Analysis) -> String {
 /// The malloc library that `compare` would choose, if several were ranked, and how to deploy it.
 fn leanest(analysis: &Analysis) -> Option<Vec<String>> {
     let (verdict, all) = (analysis.library_verdict(), &analysis.comparison.measured);
-    let choice = verdict.choice()?;
-    let index = all.iter().position(|it| std::ptr::eq(it, choice))?;
-    let (row, seen) = analysis.measured_row(index)?;
+    let index = verdict.leanest()?;
+    let choice = &all[index];
+    let row = analysis.measured_row(index)?;
     let is_level = |&other: &usize| other != index && verdict.peak.leads(other);
     let level = verdict.mean.leaders().filter(is_level);
     let level = level.filter_map(|other| analysis.measured_row(other));
-    let names: Vec<&str> = ([(row, seen)].into_iter().chain(level))
-        .map(|(row, _)| &*row.label)
-        .collect();
-    let (peak, mean) = (Bytes(seen.usage.peak), Bytes(seen.usage.mean));
+    let names = Vec::from_iter(chain!([row], level).map(|it| &it.label));
+    let (peak, mean) = (Bytes(row.seen.usage.peak), Bytes(row.seen.usage.mean));
     let figures = format!("{peak} at the peak, and {mean} on average");
     let which = match choice.deployment().is_some_and(|it| it.line.is_ok()) {
         true => "that you can deploy",
@@ -194,8 +203,8 @@ fn leanest(analysis: &Analysis) -> Option<Vec<String>> {
         ),
     }];
     let smaller = verdict.peak.best().filter(|_| !verdict.peak.leads(index));
-    if let Some((row, seen)) = smaller.and_then(|other| analysis.measured_row(other)) {
-        let (name, peak) = (&row.label, Bytes(seen.usage.peak));
+    if let Some(row) = smaller.and_then(|other| analysis.measured_row(other)) {
+        let (name, peak) = (&row.label, Bytes(row.seen.usage.peak));
         sentences.push(format!(
             "If only the peak matters, {name} needs less: {peak}."
         ));
@@ -205,34 +214,34 @@ fn leanest(analysis: &Analysis) -> Option<Vec<String>> {
 }
 
 /// The headline where no malloc library was chosen. `rivals` are sorted by their peaks.
-fn needs(analysis: &Analysis, rivals: &[TableLine]) -> String {
+fn needs(analysis: &Analysis, rivals: &[&Row]) -> String {
     let live = live(analysis);
     let tied = rivals.iter().filter(|it| it.marks[0] == "tie");
     let tied: Vec<&str> = tied.map(|it| subject(&it.label)).collect();
     match rivals {
         [] => format!("{live}."),
         [only] => {
-            let (name, peak) = (subject(&only.label), Bytes(only.peak));
+            let (name, peak) = (subject(&only.label), Bytes(only.seen.usage.peak));
             format!("{live}, and {name} needs {peak} for it.")
         }
         [best, ..] if !tied.is_empty() => {
             format!(
                 "{live}; {} tie, and need about {}.",
                 listed(&tied),
-                Bytes(best.peak)
+                Bytes(best.seen.usage.peak)
             )
         }
         [best, .., worst] => format!(
             "{live}, and needs from {} on {} to {} on {}.",
-            Bytes(best.peak),
+            Bytes(best.seen.usage.peak),
             subject(&best.label),
-            Bytes(worst.peak),
+            Bytes(worst.seen.usage.peak),
             subject(&worst.label),
         ),
     }
 }
 
-fn waste(row: &TableLine, role: &str) -> Option<String> {
+fn waste(row: &Row, role: &str) -> Option<String> {
     let (waste, share) = row.waste().filter(|(bytes, _)| bytes.0 > 0)?;
     let names = [
         "rounding",
@@ -256,10 +265,10 @@ fn waste(row: &TableLine, role: &str) -> Option<String> {
 fn better_pool(analysis: &Analysis) -> Option<String> {
     let ranking = Verdict::new(&analysis.comparison.measured).mean;
     let is_library =
-        |index| (analysis.measured_row(index)).is_some_and(|it| analysis.is_library(it.0));
+        |index| (analysis.measured_row(index)).is_some_and(|it| analysis.is_library(it));
     let library = ranking.0.iter().find(|it| is_library(it.index))?;
-    let (pool, _) = analysis.measured_row(ranking.best()?)?;
-    let (beaten, seen) = analysis.measured_row(library.index)?;
+    let pool = analysis.measured_row(ranking.best()?)?;
+    let beaten = analysis.measured_row(library.index)?;
     let resident = analysis.measured(pool)?.median(Figure::Mean);
     (!ranking.leads(library.index)).then(|| {
         format!(
@@ -267,7 +276,7 @@ fn better_pool(analysis: &Analysis) -> Option<String> {
              cannot be preloaded: the program must call it.",
             subject(&pool.label),
             Bytes(resident as u64),
-            Bytes(seen.usage.mean),
+            Bytes(beaten.seen.usage.mean),
             beaten.label,
         )
     })
@@ -275,14 +284,14 @@ fn better_pool(analysis: &Analysis) -> Option<String> {
 
 fn worst_pool(analysis: &Analysis) -> Option<String> {
     let pools = analysis.worst_pools(analysis.pool_replays().next());
-    let (pool, count) = (pools.first()?, analysis.process.pools.len() as u64);
+    let (row @ PoolRow { pool, .. }, count) = (pools.first()?, analysis.process.pools.len() as u64);
     let is_model = pool.is_model && pool.logged_footprint_bytes.is_none();
     Some(format!(
         "The most wasteful of the {}{} is {}, which holds up to {}{} for at most {} live.",
         counted(count, "pool"),
         analysis.in_process(),
-        pool.name,
-        Bytes(pool.held().filter(|_| count > 1)?),
+        row.name,
+        Bytes(row.held().filter(|_| count > 1)?),
         if is_model { " in our model" } else { "" },
         Bytes(pool.peak_live_bytes),
     ))
@@ -302,7 +311,8 @@ fn peak_site(analysis: &Analysis) -> Option<String> {
     ))
 }
 
-fn pinning(analysis: &Analysis, row: &Row, seen: &Observation) -> String {
+fn pinning(analysis: &Analysis, row: &Row) -> String {
+    let seen = &row.seen;
     let place = match row.footprint {
         Footprint::UsedPages => "At the logged addresses".to_owned(),
         _ => format!("On {}", subject(&row.label)),

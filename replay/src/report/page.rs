@@ -3,13 +3,13 @@
 //! Text and tables come from the template, which escapes them. The charts are drawn by the scripts
 //! from embedded JSON, and put names into the page only as text nodes.
 
-use std::io::{self, Write};
-
 use askama::Template;
 
 use super::html::{Assets, file_name};
 use super::standings::{FailedRow, Group};
-use super::{Analysis, FigureTable, Opening, PoolRow, chart_data, shorten};
+use super::table::Table;
+use super::{Analysis, Opening, PoolRow, Row, chart_data, processes, shorten};
+use crate::Error;
 use crate::units::{Bytes, Count, Seconds, counted, percent};
 
 const SCRIPTS: &str = concat!(
@@ -34,27 +34,20 @@ struct Page<'a> {
     title: String,
     facts: Vec<String>,
     opening: &'a Opening,
-    processes: Option<FigureTable>,
-    groups: Vec<Group>,
+    processes: Option<Table>,
+    groups: Vec<Group<'a>>,
     failures: Vec<FailedRow>,
     /// The name of each replay that has pools, with what they held in it.
     pool_tables: Vec<(&'a str, Vec<PoolRow>)>,
-    peak_sites: FigureTable,
+    peak_sites: Table,
     /// The name of each row, whether it is shown first, and the sites that pin its pages.
-    pin_tables: Vec<(&'a str, bool, FigureTable)>,
+    pin_tables: Vec<(&'a str, bool, Table)>,
     traffic: String,
 }
 
-pub(crate) fn write(
-    analysis: &Analysis,
-    opening: &Opening,
-    processes: Option<FigureTable>,
-    mut output: &mut dyn Write,
-) -> io::Result<()> {
-    let (summary, trace) = (
-        &analysis.comparison.summary,
-        &analysis.comparison.source.trace,
-    );
+pub(crate) fn render(analysis: &Analysis, opening: &Opening) -> Result<String, Error> {
+    let summary = &analysis.comparison.summary;
+    let trace = &analysis.comparison.source.trace;
     let replayed = summary.processes[summary.replayed.clone()].iter().rev();
     let largest = replayed.max_by_key(|it| (it.peak_bytes, it.allocs));
     let largest = largest.map(|it| {
@@ -73,15 +66,10 @@ pub(crate) fn write(
     if pool_tables.is_empty() && !analysis.schedule.pools.is_empty() {
         pool_tables.push(("", analysis.worst_pools(None)));
     }
-    let pin_tables = analysis.observed().map(|(row, seen)| {
-        let is_foremost = analysis
-            .foremost()
-            .is_some_and(|it| std::ptr::eq(it.0, row));
-        (
-            &*row.label,
-            is_foremost,
-            analysis.pinning_site_table(seen, SITES_SHOWN),
-        )
+    let foremost = analysis.foremost().map(|it| it.measured);
+    let pin_tables = analysis.observed().map(|row| {
+        let sites = analysis.pinning_site_table(row, SITES_SHOWN);
+        (&*row.label, foremost == Some(row.measured), sites)
     });
     let assets = Assets::new(
         SCRIPTS,
@@ -94,14 +82,14 @@ pub(crate) fn write(
         failures: analysis.failures(&file).collect(),
         title: shorten(command.unwrap_or(file)),
         opening,
-        processes,
+        processes: processes::by_peak(summary, analysis.process.chosen),
         groups: analysis.standings(),
         pool_tables,
         peak_sites: analysis.peak_site_table(SITES_SHOWN),
         pin_tables: pin_tables.collect(),
         traffic: traffic(analysis),
     };
-    page.write_into(&mut output)
+    Ok(page.render()?)
 }
 
 fn facts(analysis: &Analysis, trace: String) -> Vec<String> {
@@ -146,6 +134,13 @@ fn traffic(analysis: &Analysis) -> String {
 
 /// What the template calls. Askama passes fields by reference.
 impl Page<'_> {
+    /// A row's place among those that the scripts draw. The real run has none.
+    fn place_of(&self, row: &Row) -> Option<usize> {
+        self.analysis
+            .observed()
+            .position(|it| std::ptr::eq(it, row))
+    }
+
     fn bytes(&self, bytes: &u64) -> Bytes {
         Bytes(*bytes)
     }

@@ -6,6 +6,8 @@ use hashbrown::HashMap;
 use serde::Serialize;
 
 use super::{Analysis, Row};
+use crate::engine::Outcome;
+use crate::run::ReplayedPool;
 use crate::steps::{Op, PoolId, Summary};
 use crate::system::timeline::{Axis, Timeline, raise_highest};
 
@@ -73,17 +75,9 @@ impl PoolCurves {
 /// One pool in one replay. The names are JSON keys.
 #[derive(Serialize)]
 pub(crate) struct PoolRow {
-    pub(crate) address: String,
-    pub(crate) label: Option<String>,
-    /// The class that it was replayed on, or else the one that the log names.
-    pub(crate) class: Option<String>,
-    pub(crate) peak_live_bytes: u64,
-    /// None where one malloc library served all the pools.
-    pub(crate) peak_footprint_bytes: Option<u64>,
-    /// The most that it really held, if the log has its extents.
-    pub(crate) logged_footprint_bytes: Option<u64>,
-    /// Whether the replayed figures are of our model of someone else's pool.
-    pub(crate) is_model: bool,
+    /// With no replay on our classes, its class is the one that the log names.
+    #[serde(flatten)]
+    pub(crate) pool: ReplayedPool,
     /// The peak footprint over the peak of the live bytes.
     pub(crate) ratio: Option<f64>,
     pub(crate) live_curve: Option<Vec<u64>>,
@@ -96,46 +90,41 @@ pub(crate) struct PoolRow {
 impl PoolRow {
     /// The most that it held. The log knows that better than our model does.
     pub(super) fn held(&self) -> Option<u64> {
-        let replayed = self.peak_footprint_bytes;
-        (replayed.filter(|_| !self.is_model))
-            .or(self.logged_footprint_bytes)
-            .or(replayed)
+        let (pool, replayed) = (&self.pool, self.pool.peak_footprint_bytes);
+        let own = replayed.filter(|_| !pool.is_model);
+        own.or(pool.logged_footprint_bytes).or(replayed)
     }
 }
 
 impl Analysis {
     /// The replays that gave each pool of a pool log an allocator to itself.
     pub(crate) fn pool_replays(&self) -> impl Iterator<Item = &Row> {
-        let rows = self.observed().map(|(row, _)| row);
-        rows.filter(|row| !row.pools.is_empty() && !self.schedule.pools.is_empty())
+        let has_pools = !self.schedule.pools.is_empty();
+        self.observed()
+            .filter(move |row| has_pools && !row.outcome.pools.is_empty())
     }
 
     /// The pools in order of creation, with what they held in `replay`.
     pub(crate) fn pools(&self, replay: Option<&Row>) -> Vec<PoolRow> {
-        let seen = replay.and_then(|row| row.seen.as_ref().ok());
-        let pools = self.process.pools.iter().enumerate();
-        let rows = pools.map(|(serial, pool)| {
+        let none = Outcome::default();
+        let pools = ReplayedPool::all(&self.process, replay.map_or(&none, |it| &it.outcome));
+        let rows = pools.into_iter().enumerate().map(|(serial, mut pool)| {
             let index = self.schedule.pools.iter().position(|&it| it == serial);
-            let replayed = replay.and_then(|row| row.pools.get(serial));
-            let footprint = replayed.map(|it| it.peak_footprint);
-            let curve = index.and_then(|index| seen?.pools.get(index).cloned());
-            let label = pool.label.as_ref().map(ToString::to_string);
+            let (footprint, live) = (pool.peak_footprint_bytes, pool.peak_live_bytes);
+            let curve = index.and_then(|index| replay?.seen.pools.get(index).cloned());
             let unlabelled = match pool.address.is_null() {
                 true => "the malloc heap".to_owned(),
                 false => pool.address.to_string(),
             };
-            let class = replayed.and_then(|it| Some(it.class.as_ref()?.to_string()));
+            pool.class = pool
+                .class
+                .or_else(|| self.survey.pool_classes.get(serial)?.clone());
             PoolRow {
-                address: pool.address.to_string(),
-                name: super::shorten(label.clone().unwrap_or(unlabelled)),
-                label,
-                logged_footprint_bytes: pool.logged_footprint,
-                is_model: class.is_some() && self.process.is_foreign(pool),
-                class: class.or_else(|| self.survey.pool_classes.get(serial)?.clone()),
-                peak_live_bytes: pool.peak_live_bytes,
-                peak_footprint_bytes: footprint,
-                ratio: (footprint.filter(|_| pool.peak_live_bytes > 0))
-                    .map(|bytes| bytes as f64 / pool.peak_live_bytes as f64),
+                name: super::shorten(pool.label.clone().unwrap_or(unlabelled)),
+                pool,
+                ratio: footprint
+                    .filter(|_| live > 0)
+                    .map(|it| it as f64 / live as f64),
                 live_curve: index.map(|index| self.live.pools[index].clone()),
                 footprint_curve: curve.zip(footprint).map(reaching_peak),
             }
@@ -146,11 +135,10 @@ impl Analysis {
     /// The first of the [pools](Analysis::pools) by their waste.
     pub(crate) fn worst_pools(&self, replay: Option<&Row>) -> Vec<PoolRow> {
         let mut pools = self.pools(replay);
-        let waste = |it: &PoolRow| {
-            it.held()
-                .map(|held| held.saturating_sub(it.peak_live_bytes))
-        };
-        pools.sort_by_key(|pool| Reverse((waste(pool), pool.peak_live_bytes)));
+        pools.sort_by_key(|it| {
+            let live = it.pool.peak_live_bytes;
+            Reverse((it.held().map(|held| held.saturating_sub(live)), live))
+        });
         pools.truncate(MAX_CURVES);
         pools
     }

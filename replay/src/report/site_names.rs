@@ -16,7 +16,7 @@ pub(crate) struct NamedSite<'a, T> {
 }
 
 impl<'a, T> NamedSite<'a, T> {
-    pub(super) fn new(site: Site<'a>, figures: T) -> NamedSite<'a, T> {
+    pub(crate) fn new(site: Site<'a>, figures: T) -> NamedSite<'a, T> {
         NamedSite {
             name: site.name(),
             site: Some(site),

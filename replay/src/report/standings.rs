@@ -1,49 +1,16 @@
 //! The main table: its rows in groups, sorted, and with the best marked.
 
-use super::{Analysis, Footprint, Row};
-use crate::compare::{Comparison, Difference, Figure, Margin, Paired, Samples, Verdict};
+use itertools::Itertools;
+
+use super::{Analysis, Row};
+use crate::compare::{Comparison, Figure, Verdict};
 use crate::engine::Finding;
 use crate::measure::Memory;
-use crate::units::{Bytes, percent};
 
 /// Rows that can be held against each other.
-pub(crate) struct Group {
+pub(crate) struct Group<'a> {
     pub(crate) title: &'static str,
-    pub(crate) rows: Vec<TableLine>,
-}
-
-/// One line of the table.
-pub(crate) struct TableLine {
-    pub(crate) label: String,
-    pub(crate) footprint: Footprint,
-    /// Its place among the [observed](Analysis::observed) rows. The real run has none.
-    pub(crate) index: Option<usize>,
-    pub(crate) peak: u64,
-    pub(crate) mean: u64,
-    /// For the peak and for the mean: `best`, `tie`, `?` or nothing, as `compare` marks them.
-    pub(crate) marks: [&'static str; 2],
-    /// Live bytes, rounding, holes and free pages at the peak, as far as they are known.
-    pub(crate) parts: [Option<u64>; 4],
-}
-
-impl TableLine {
-    fn new(label: &str, footprint: Footprint, usage: &Memory) -> TableLine {
-        TableLine {
-            label: label.to_owned(),
-            footprint,
-            index: None,
-            peak: usage.peak,
-            mean: usage.mean,
-            marks: [""; 2],
-            parts: [None; 4],
-        }
-    }
-
-    /// With its share of the peak.
-    pub(crate) fn waste(&self) -> Option<(Bytes, String)> {
-        let bytes = self.peak - self.parts[0]?;
-        Some((Bytes(bytes), percent(bytes, self.peak)))
-    }
+    pub(crate) rows: Vec<&'a Row>,
 }
 
 /// An allocator that did not get through the trace.
@@ -60,27 +27,25 @@ impl FailedRow {
         label: &str,
         allocator: &str,
         finding: &Finding,
-        replayed: Option<(&Comparison, String)>,
+        replayed: Option<(&Comparison, &str)>,
     ) -> FailedRow {
-        let command = replayed.and_then(|(comparison, trace)| {
-            let (summary, what_if) = (&comparison.summary, comparison.source.what_if);
-            let flags = [
-                (summary.processes.len() > 1)
-                    .then(|| ["--process".to_owned(), summary.choice().to_string()]),
-                what_if
-                    .cores
-                    .map(|it| ["--cores".to_owned(), it.to_string()]),
-            ];
-            let pools = comparison
-                .source
-                .trace
-                .chosen_pools()
-                .iter()
-                .map(|it| ["--pool".to_owned(), it.clone()]);
-            let flags = Vec::from_iter(flags.into_iter().flatten().chain(pools).flatten());
-            let words = ["replay", "run", &trace, "-a", allocator, "--verify"].into_iter();
-            shlex::try_join(words.chain(flags.iter().map(String::as_str))).ok()
-        });
+        let command = replayed.and_then(
+            |(
+                Comparison {
+                    source, summary, ..
+                },
+                trace,
+            )| {
+                let process = (summary.processes.len() > 1).then(|| summary.choice().to_string());
+                let cores = source.what_if.cores.map(|it| it.to_string());
+                let mut words = vec!["replay", "run", trace, "-a", allocator, "--verify"];
+                words.extend(process.iter().flat_map(|it| ["--process", it]));
+                words.extend(cores.iter().flat_map(|it| ["--cores", it]));
+                let pools = source.trace.chosen_pools();
+                words.extend(pools.iter().flat_map(|it| ["--pool", it]));
+                shlex::try_join(words).ok()
+            },
+        );
         FailedRow {
             label: label.to_owned(),
             finding: if finding.at.event > 0 {
@@ -106,78 +71,62 @@ impl Analysis {
     /// `trace` is what a command should call the trace.
     pub(crate) fn failures(&self, trace: &str) -> impl Iterator<Item = FailedRow> {
         self.rows.iter().filter_map(move |row| {
-            let (finding, replayed) = (
-                row.seen.as_ref().err()?,
-                (&self.comparison, trace.to_owned()),
-            );
-            Some(FailedRow::new(
-                &row.label,
-                &self.measured(row)?.name(),
-                finding,
-                Some(replayed),
-            ))
+            let (finding, name) = (row.outcome.finding.as_ref()?, self.measured(row)?.name());
+            let replayed = Some((&self.comparison, trace));
+            Some(FailedRow::new(&row.label, &name, finding, replayed))
         })
     }
 
     /// The groups that have rows. Each is sorted by peak, the smallest first.
-    pub(crate) fn standings(&self) -> Vec<Group> {
-        let verdict = self.library_verdict();
-        let (mut libraries, mut pools, mut recorded) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, (row, seen)) in self.observed().enumerate() {
-            let mut standing = TableLine::new(&row.label, row.footprint, &seen.usage);
-            (standing.index, standing.parts) = (Some(index), row.parts);
-            match row.measured {
-                Some(index) if self.is_library(row) => {
-                    standing.marks = [verdict.peak.mark(index), verdict.mean.mark(index)];
-                    libraries.push(standing);
-                }
-                Some(_) => pools.push(standing),
-                // One process's pages cannot be held against a whole tree's memory.
-                None if !row.is_of_all => {}
-                None => recorded.push(standing),
-            }
-        }
-        mark_pools(&mut pools);
-        let real_run = self.real_run();
-        recorded.extend(real_run.map(|it| TableLine::new("real run", Footprint::Resident, &it)));
-        let groups = [
-            (
-                "Replayed on malloc libraries, which a program can preload",
-                libraries,
-            ),
-            (
-                "Replayed on heapreplay's pool classes, which a program must call itself",
-                pools,
-            ),
-            ("From the recording, with no replay", recorded),
+    pub(crate) fn standings(&self) -> Vec<Group<'_>> {
+        // One process's pages cannot be held against a whole tree's memory.
+        let rows = self
+            .observed()
+            .filter(|it| self.is_of_all(it))
+            .chain(&self.real_run);
+        let rows = rows.sorted_by_key(|it| (it.seen.usage.peak, it.seen.usage.mean));
+        let (replays, recorded): (Vec<_>, _) = rows.partition(|it| it.measured.is_some());
+        let (libraries, pools) = replays.into_iter().partition(|it| self.is_library(it));
+        let titles = [
+            "Replayed on malloc libraries, which a program can preload",
+            "Replayed on heapreplay's pool classes, which a program must call itself",
+            "From the recording, with no replay",
         ];
-        let groups = groups.into_iter().filter(|(_, rows)| !rows.is_empty());
-        let sorted = groups.map(|(title, mut rows)| {
-            rows.sort_by_key(|row| (row.peak, row.mean));
-            Group { title, rows }
-        });
-        sorted.collect()
+        let groups = titles.into_iter().zip([libraries, pools, recorded]);
+        let groups = groups.map(|(title, rows)| Group { title, rows });
+        groups.filter(|it| !it.rows.is_empty()).collect()
+    }
+
+    /// Marks the best of the libraries, and the best of the pools.
+    pub(super) fn mark_rows(&mut self) {
+        let verdict = self.library_verdict();
+        let is_pool = |it: &&Row| it.measured.is_some() && !self.is_library(it);
+        let pools = Vec::from_iter(self.observed().filter(is_pool));
+        let marks = Vec::from_iter(self.rows.iter().map(|row| match row.measured {
+            Some(it) if self.is_library(row) => [verdict.peak.mark(it), verdict.mean.mark(it)],
+            _ => [
+                mark_pool(row, &pools, |it| it.peak),
+                mark_pool(row, &pools, |it| it.mean),
+            ],
+        }));
+        for (row, marks) in self.rows.iter_mut().zip(marks) {
+            row.marks = marks;
+        }
     }
 }
 
 /// What pools hold is counted exactly, so no least difference applies, only the tolerance.
-fn mark_pools(pools: &mut [TableLine]) {
-    let margin = Margin {
-        least: 0.0,
-        ..Figure::Peak.margin()
-    };
-    for figure in (0..2).filter(|_| pools.len() > 1).collect::<Vec<usize>>() {
-        let size = |it: &TableLine| [it.peak, it.mean][figure];
-        let samples = |bytes: u64| Samples::from_iter([bytes as f64]);
-        let best = samples(pools.iter().map(size).min().unwrap_or(0));
-        let leads = |it: &TableLine| {
-            Paired::new(&best, &samples(size(it)), margin)
-                .repeating()
-                .difference()
-                != Difference::Worse
-        };
-        let mut leaders: Vec<_> = pools.iter_mut().filter(|it| leads(it)).collect();
-        let mark = if leaders.len() == 1 { "best" } else { "tie" };
-        leaders.iter_mut().for_each(|it| it.marks[figure] = mark);
+fn mark_pool(row: &Row, pools: &[&Row], figure: fn(&Memory) -> u64) -> &'static str {
+    let sizes = pools.iter().map(|it| figure(&it.seen.usage));
+    let bound = sizes.min().unwrap_or(0) as f64 * (1.0 + Figure::Peak.margin().tolerance);
+    let leaders = Vec::from_iter(
+        pools
+            .iter()
+            .filter(|it| figure(&it.seen.usage) as f64 <= bound),
+    );
+    match leaders[..] {
+        _ if pools.len() < 2 || !leaders.iter().any(|it| it.measured == row.measured) => "",
+        [_] => "best",
+        _ => "tie",
     }
 }

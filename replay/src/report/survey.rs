@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::shorten;
 use super::traffic::Traffic;
 use crate::Error;
+use crate::allocator::Family;
 use crate::sites::Tally;
 use crate::steps::pages::PAGE;
 use crate::steps::{
@@ -76,8 +77,16 @@ impl TraceSurvey {
         Ok((survey, translation))
     }
 
+    /// What a report replays on, if the user names nothing.
+    pub(crate) fn default_allocators(&self) -> Vec<&'static str> {
+        match self.has_pool_classes() {
+            true => vec!["recorded"],
+            false => [&Family::ALL.map(Family::name)[..], &["mvff"]].concat(),
+        }
+    }
+
     /// Whether the trace says which of our pool classes it ran on.
-    pub(crate) fn has_pool_classes(&self) -> bool {
+    pub(super) fn has_pool_classes(&self) -> bool {
         self.pool_classes.iter().any(Option::is_some)
     }
 

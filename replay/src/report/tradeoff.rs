@@ -1,19 +1,19 @@
 //! Writes `tune`'s trade-off of memory against time as a page in the style of the report.
 
-use std::io::{self, Write};
-
 use askama::Template;
 use serde::Serialize;
 
 use super::html::{Assets, file_name};
+use super::phrases::{change_of_time, percentage};
 use super::standings::FailedRow;
-use super::{FigureTable, Opening, shorten, tables};
+use super::table::{ROWS_SHOWN, Table};
+use super::{Opening, shorten, tables};
+use crate::Error;
 use crate::compare::Figure;
 use crate::tune::{Choice, Tradeoff, Tuning};
-use crate::units::{Bytes, Seconds, counted};
+use crate::units::{Bytes, counted};
 
 const SCRIPTS: &str = include_str!("page/tradeoff.js");
-const FAILURES_SHOWN: usize = 10;
 
 #[derive(Template)]
 #[template(path = "tradeoff.html")]
@@ -39,7 +39,7 @@ struct TradeoffChart {
     #[serde(skip)]
     failures: Vec<FailedRow>,
     #[serde(skip)]
-    program: Option<FigureTable>,
+    program: Option<Table>,
 }
 
 #[derive(Serialize)]
@@ -57,12 +57,7 @@ struct ChartChoice {
     cells: [String; 3],
 }
 
-pub(crate) fn write(
-    tuning: &Tuning,
-    opening: &Opening,
-    printed: &str,
-    mut output: &mut dyn Write,
-) -> io::Result<()> {
+pub(crate) fn page(tuning: &Tuning, opening: &Opening, printed: &str) -> Result<String, Error> {
     let charts =
         (tuning.stages()).flat_map(|stage| stage.tradeoffs.iter().map(move |it| chart(stage, it)));
     let charts = Vec::from_iter(charts);
@@ -75,20 +70,15 @@ pub(crate) fn write(
         printed,
         charts: &charts,
     };
-    page.write_into(&mut output)
+    Ok(page.render()?)
 }
 
 fn chart(tuning: &Tuning, tradeoff: &Tradeoff) -> TradeoffChart {
     let choice = |(index, it): (usize, &Choice)| {
-        let sign = if it.added_seconds > 0.0 { "+" } else { "" };
-        let share = 100.0 * it.added_seconds / tradeoff.program_seconds;
+        let added = change_of_time(it.added_seconds, tradeoff.program_seconds);
         let time = match it.is_recorded {
             true => "–".to_owned(),
-            false => format!(
-                "{sign}{} ({share:+.1}%){}",
-                Seconds(it.added_seconds),
-                tradeoff.time_suffix(index)
-            ),
+            false => added + tradeoff.time_suffix(index),
         };
         ChartChoice {
             name: shorten(it.name.clone()),
@@ -105,26 +95,15 @@ fn chart(tuning: &Tuning, tradeoff: &Tradeoff) -> TradeoffChart {
             ],
         }
     };
-    let first = tuning
-        .tradeoffs
-        .iter()
-        .take(1)
-        .filter(|&it| std::ptr::eq(it, tradeoff));
-    let failures = first.flat_map(|_| &tuning.failures).take(FAILURES_SHOWN);
-    let failures = failures.map(|(name, finding)| {
-        let replayed = tradeoff
-            .comparison
-            .as_ref()
-            .map(|it| (it, file_name(it.source.trace.name())));
-        FailedRow::new(
-            name,
-            name,
-            finding,
-            replayed.filter(|_| finding.at.event > 0),
-        )
+    let (trace, comparison) = (file_name(tradeoff.name()), tradeoff.comparison.as_ref());
+    let is_first = std::ptr::eq(&tuning.tradeoffs[0], tradeoff);
+    let failures = tuning.failures.iter().filter(|_| is_first);
+    let failures = failures.take(ROWS_SHOWN).map(|(name, finding)| {
+        let replayed = comparison.filter(|_| finding.at.event > 0);
+        FailedRow::new(name, name, finding, replayed.zip(Some(&*trace)))
     });
     TradeoffChart {
-        trace: file_name(tradeoff.name()),
+        trace: trace.clone(),
         figure: if tuning.goal == Figure::Peak {
             "peak"
         } else {
@@ -133,7 +112,7 @@ fn chart(tuning: &Tuning, tradeoff: &Tradeoff) -> TradeoffChart {
         allowed_micros: tradeoff.allowed_seconds * 1e6,
         choices: tradeoff.choices.iter().enumerate().map(choice).collect(),
         failures: failures.collect(),
-        program: tradeoff.comparison.as_ref().map(tables::of_program),
+        program: comparison.map(|it| Table::new(tables::program_rows(it))),
     }
 }
 
@@ -158,8 +137,8 @@ fn remark(tuning: &Tuning, tradeoff: &Tradeoff, index: usize) -> String {
     };
     let reason = if let Some(other) = slow_on {
         format!(
-            "it adds more than the {}% of time that --max-slowdown allows{}",
-            (1000.0 * tuning.bound).round() / 10.0,
+            "it adds more than the {} of time that --max-slowdown allows{}",
+            percentage(tuning.bound),
             on(other)
         )
     } else if tuning.goal == Figure::Time {

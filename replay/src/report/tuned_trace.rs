@@ -33,8 +33,8 @@ pub(crate) fn prepare(
                 &[Worker::plain(&Allocator::system(), limits)],
             )?;
         }
-        if let Some((_, seen)) = report.observed().next() {
-            let pinners = report.pinning_sites(seen);
+        if let Some(row) = report.observed().next() {
+            let pinners = report.pinning_sites(&row.seen);
             let sites = notable(&pinners, SITES_TRIED, |it| it.pinned_bytes)
                 .iter()
                 .filter_map(|it| it.site.as_ref());

@@ -1,13 +1,16 @@
 //! One trace on one allocator: the replays that a [`RunPlan`] needs, and what came of them.
 
+mod figures;
+
 use std::time::Instant;
 
+use serde::Serialize;
+
+pub(crate) use self::figures::{ReplayedPool, RunFigures};
 use crate::Error;
 use crate::allocator::{Allocator, ClassChoice};
 use crate::compare::{Comparison, ComparisonPlan, Method, Timing};
-use crate::engine::{
-    Engine, ExtentCoverage, Fault, Outcome, PlacementCheck, Placements, Replay, Threads,
-};
+use crate::engine::{Engine, ExtentCoverage, PlacementCheck, Placements, Replay, Threads};
 use crate::measure::Stopwatch;
 use crate::sites::translate_apart;
 use crate::steps::{Source, Steps, Summary, Translation};
@@ -32,45 +35,22 @@ pub(crate) struct RunPlan<'a> {
     pub(crate) timing: Timing,
 }
 
-/// What came of a [`RunPlan`].
+/// What came of a [`RunPlan`]. The names are JSON keys.
+#[derive(Serialize)]
 pub(crate) struct Replayed {
-    /// The trace's counts. After a finding, they cover only the events before it.
-    pub(crate) summary: Summary,
-    pub(crate) outcome: Outcome,
-    pub(crate) details: Details,
-    pub(crate) fault: Option<Explained>,
-}
-
-pub(crate) enum Details {
-    /// Verification found a fault, so there was no other replay.
-    None,
-    /// The seconds in the allocator.
-    Timed(f64),
-    Placed(f64, Placements),
-    Measured(Box<Comparison>),
+    #[serde(flatten)]
+    pub(crate) figures: RunFigures,
+    pub(crate) finding: Option<Explained>,
+    #[serde(flatten)]
+    pub(crate) placements: Option<Placements>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) verified: Option<bool>,
+    /// Present if it was measured in a worker.
+    #[serde(skip)]
+    pub(crate) comparison: Option<Comparison>,
 }
 
 impl RunPlan<'_> {
-    /// `begin` is called with the allocator's name before each measured run.
-    pub(crate) fn carry_out(
-        &self,
-        source: &Source,
-        begin: &(dyn Fn(&str) + Sync),
-    ) -> Result<Replayed, Error> {
-        let replayed = self.replay(source, begin);
-        let (outcome, details, summary) =
-            replayed.map_err(|it| history::explain_error(source, it))?;
-        let fault = outcome.finding.clone().map(|it| Explained::new(source, it));
-        // A misplaced block is the one finding that does not stop a replay.
-        let stop = (outcome.finding.as_ref()).filter(|it| it.fault != Fault::Misplaced);
-        Ok(Replayed {
-            summary: stop.map_or(Ok(summary), |it| source.summary_before(it.at.event))?,
-            outcome,
-            details,
-            fault: fault.transpose()?,
-        })
-    }
-
     /// Turns this process into the one that verifies. It returns only if that cannot be done.
     pub(crate) fn verify_in_process(&self, source: &Source) -> Result<(), Error> {
         source.refuse_tree()?;
@@ -82,12 +62,12 @@ impl RunPlan<'_> {
         verify::become_trial(subject, &history::translate(source)?.tape, trial)
     }
 
-    /// The summary means nothing if a finding stopped the replay.
-    fn replay(
+    /// `begin` is called with the allocator's name before each measured run.
+    pub(crate) fn carry_out(
         &self,
         source: &Source,
         begin: &(dyn Fn(&str) + Sync),
-    ) -> Result<(Outcome, Details, Summary), Error> {
+    ) -> Result<Replayed, Error> {
         // This process can be neither preloaded with a library nor forked as the log's were.
         let needs_worker = self.wants_worker
             || self.allocator.is_library()
@@ -107,6 +87,7 @@ impl RunPlan<'_> {
             ),
             None => translate_apart(source, self.apart)?,
         };
+        let (summary, name) = (&translation.summary, self.allocator.to_string());
         if let Some((subject, racing)) = subject.as_ref().zip(self.verification) {
             // A fault of the program's own pools comes before any of the allocator's.
             let finding = match verify::recorded::check(&translation)? {
@@ -114,14 +95,20 @@ impl RunPlan<'_> {
                 found => found,
             };
             if let Some(finding) = finding {
-                return Ok((finding.into(), Details::None, translation.summary));
+                let outcome = finding.into();
+                let figures = RunFigures::new(source, summary, name, &outcome, None)?;
+                return self.result(source, figures);
             }
         }
         if let Some(classes) = self.placement {
             let start = Instant::now();
             let (outcome, placements) = PlacementCheck::run(extents, &translation, classes)?;
-            let details = Details::Placed(start.elapsed().as_secs_f64(), placements);
-            return Ok((outcome, details, translation.summary));
+            let seconds = Some(start.elapsed().as_secs_f64());
+            let figures = RunFigures::new(source, summary, name, &outcome, seconds)?;
+            return Ok(Replayed {
+                placements: Some(placements),
+                ..self.result(source, figures)?
+            });
         }
         if !needs_worker {
             return self.replay_here(source);
@@ -134,20 +121,39 @@ impl RunPlan<'_> {
             timing: self.timing,
             always_checks_itself: false,
         };
-        let comparison = Box::new(Comparison::new(&translation, plan, begin)?);
-        let outcome = comparison.measured[0].outcome.clone();
-        Ok((outcome, Details::Measured(comparison), translation.summary))
+        let comparison = Comparison::new(&translation, plan, begin)?;
+        let figures = RunFigures::measured(&comparison, &comparison.measured[0])?;
+        Ok(Replayed {
+            comparison: Some(comparison),
+            ..self.result(source, figures)?
+        })
     }
 
     /// A plain replay needs no tape, and so no room on a disk.
-    fn replay_here(&self, source: &Source) -> Result<(Outcome, Details, Summary), Error> {
+    fn replay_here(&self, source: &Source) -> Result<Replayed, Error> {
         let (mut steps, mut stopwatch) = (Steps::new(source)?, Stopwatch::default());
-        let engine = Engine::new(&self.allocator.backend(), source.memory_budget);
+        let backend = self.allocator.backend_for(&Default::default());
+        let engine = Engine::new(&backend, source.memory_budget);
         let outcome = steps.translate_ahead(|it| Replay::here(engine).run(it, &mut stopwatch))?;
         let summary = match outcome.finding {
             Some(_) => Summary::default(),
             None => steps.finish_replay()?,
         };
-        Ok((outcome, Details::Timed(stopwatch.0.as_secs_f64()), summary))
+        let (name, seconds) = (self.allocator.to_string(), Some(stopwatch.0.as_secs_f64()));
+        self.result(
+            source,
+            RunFigures::new(source, &summary, name, &outcome, seconds)?,
+        )
+    }
+
+    fn result(&self, source: &Source, figures: RunFigures) -> Result<Replayed, Error> {
+        let finding = figures.finding.clone().map(|it| Explained::new(source, it));
+        Ok(Replayed {
+            verified: self.verification.map(|_| finding.is_none()),
+            finding: finding.transpose()?,
+            figures,
+            placements: None,
+            comparison: None,
+        })
     }
 }

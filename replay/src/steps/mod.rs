@@ -2,6 +2,7 @@
 
 mod codec;
 mod directive;
+mod facts;
 mod function;
 mod lifetimes;
 mod lives;
@@ -15,6 +16,7 @@ mod translate;
 pub(crate) mod tree;
 
 pub(crate) use self::directive::{Attempt, Directive, Via};
+pub(crate) use self::facts::TraceFacts;
 pub(crate) use self::function::{Function, Parameter, malloc_alignment, size_in_c};
 pub(crate) use self::lifetimes::Lifetimes;
 pub(crate) use self::lives::Lives;

@@ -2,9 +2,7 @@
 
 use super::{Caveat, TuneRequest, TunedTrace};
 use crate::Error;
-use crate::allocator::{
-    Allocator, BadAllocator, Family, Identity, MappedAllocator, Setting, Target,
-};
+use crate::allocator::{Allocator, Family, Identity, MappedAllocator, Setting, Target};
 use crate::compare::{self, Figure, recorded_worker};
 use crate::worker::{Heaps, Limits, Worker};
 
@@ -15,7 +13,7 @@ enum Unsuitable {
     #[error("{0} is a pool log and {1} is not; tune each kind by itself")]
     Mixed(String, String),
     #[error("--vary {0}: {1}")]
-    Varied(String, BadAllocator),
+    Varied(String, Error),
 }
 
 /// An allocator whose settings are searched.

@@ -43,41 +43,29 @@ pub(super) unsafe fn check_new_block(
     old: Option<Paint>,
 ) -> Performed {
     check_alignment(step, block, start)?;
-    // SAFETY: the caller's promise.
-    touching_a_block(|| unsafe { check_contents(step, block, start, paint, old) })
-}
-
-/// # Safety
-///
-/// As for [`check_new_block`].
-unsafe fn check_contents(
-    step: &Step,
-    block: &Block,
-    start: NonNull<u8>,
-    paint: Paint,
-    old: Option<Paint>,
-) -> Performed {
-    if matches!(step.op, Op::Alloc { zeroed: true, .. })
+    touching_a_block(|| {
+        if matches!(step.op, Op::Alloc { zeroed: true, .. })
         // SAFETY: the caller's promise.
         && let Some(offset) = unsafe { paint.first_nonzero(start, block.size as usize) }
-    {
-        let what = format_args!("should be zero, but its byte {offset} is not");
-        unless_ignored(fault_of(step, block, start, Fault::NotZeroed, what))?;
-    }
-    if let Some((old, (_, held))) = old.zip(step.op.resized())
+        {
+            let what = format_args!("should be zero, but its byte {offset} is not");
+            unless_ignored(fault_of(step, block, start, Fault::NotZeroed, what))?;
+        }
+        if let Some((old, (_, held))) = old.zip(step.op.resized())
         // SAFETY: as above, and the range is within the new size.
         && let Some(offset) = unsafe { old.damage(start, 0..held.min(block.size) as usize) }
-    {
-        let what = format_args!("lost byte {offset} when it was resized from {held} bytes");
-        let mut finding = fault_of(step, block, start, Fault::LostContents, what);
-        if let Op::Realloc { old, .. } = step.op
-            && old.address != block.address
         {
-            finding.blocks.push(old.address);
+            let what = format_args!("lost byte {offset} when it was resized from {held} bytes");
+            let mut finding = fault_of(step, block, start, Fault::LostContents, what);
+            if let Op::Realloc { old, .. } = step.op
+                && old.address != block.address
+            {
+                finding.blocks.push(old.address);
+            }
+            unless_ignored(finding)?;
         }
-        unless_ignored(finding)?;
-    }
-    // SAFETY: the caller's promise.
-    unsafe { paint.apply(start) };
-    Ok(())
+        // SAFETY: the caller's promise.
+        unsafe { paint.apply(start) };
+        Ok(())
+    })
 }

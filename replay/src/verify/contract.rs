@@ -125,17 +125,15 @@ impl Contract<'_> {
 
     fn attempt(&mut self, attempt: Attempt) -> Performed {
         let from = Layout::array::<u8>(attempt.from as usize).ok();
-        let from = from.filter(|it| it.size() > 0 && attempt.function.is_resize());
-        let old = match from {
-            // Whether a resize to zero frees its block is left open.
-            Some(_) if attempt.possible_size() == Some(0) => return Ok(()),
-            Some(layout) => match self.allocate(layout, &"an allocation")? {
-                None => return Ok(()),
-                old => old,
-            },
-            None => None,
+        let Some(layout) = from.filter(|it| it.size() > 0 && attempt.function.is_resize()) else {
+            return self.attempt_on(attempt, None);
         };
-        self.attempt_on(attempt, old)
+        // Whether a resize to zero frees its block is left open.
+        if attempt.possible_size() == Some(0) {
+            return Ok(());
+        }
+        let old = self.allocate(layout, &"an allocation")?;
+        old.map_or(Ok(()), |old| self.attempt_on(attempt, Some(old)))
     }
 
     fn attempt_on(&mut self, attempt: Attempt, old: Option<OwnBlock>) -> Performed {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::trend::{Outlook, Trend};
 use crate::Error;
 use crate::engine::{Fault, Finding};
-use crate::steps::{Batches, Block, Directive, Lives, Moment, Op, Player, Slot, Step, TapeSteps};
+use crate::steps::{Batches, Block, Directive, Lives, Op, Player, Slot, Step, TapeSteps};
 use crate::system::clock;
 use crate::system::resident::Resident;
 use crate::units::{Bytes, Count};
@@ -21,14 +21,6 @@ const CALLS_PER_FORK: u64 = 2000;
 const WARM_UP_WORK: u64 = 1 << 15;
 const WARM_UP_CYCLES: u64 = 4;
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{0}: `repeat` can be followed only by calls on the malloc heap, on blocks made after it, and by \
-     at most {most} of them",
-    most = Count(MOST_STEPS as u64)
-)]
-struct NoCycle(Moment);
-
 /// The steps after a `repeat`.
 #[derive(Default)]
 struct Cycle {
@@ -41,7 +33,7 @@ struct Cycle {
 }
 
 impl Cycle {
-    fn add(&mut self, step: &Step) -> Result<(), NoCycle> {
+    fn add(&mut self, step: &Step) -> Result<(), Error> {
         let is_valid = match &step.op {
             Op::Alloc { block, .. } => self.live.insert(block.slot, *block).is_none(),
             Op::Realloc { block, .. } => self.live.insert(block.slot, *block).is_some(),
@@ -52,7 +44,11 @@ impl Cycle {
             _ => false,
         };
         if !is_valid || self.steps.len() >= MOST_STEPS {
-            return Err(NoCycle(step.at));
+            let (at, most) = (step.at, Count(MOST_STEPS as u64));
+            return Err(Error::new(format!(
+                "{at}: `repeat` can be followed only by calls on the malloc heap, on blocks made after \
+                 it, and by at most {most} of them"
+            )));
         }
         let is_new_turn = (self.steps.last()).is_some_and(|it| it.at.thread != step.at.thread);
         self.work += u64::from(is_new_turn) * CALLS_PER_TURN;
@@ -77,13 +73,6 @@ impl Cycle {
     }
 }
 
-/// How far the memory has grown.
-#[derive(Clone, Copy)]
-struct MemorySample {
-    cycles: u64,
-    bytes: u64,
-}
-
 /// A pass over some steps, with the repeats that they ask for.
 pub(super) struct Cycles<'tape> {
     first_pass: Player<'tape>,
@@ -95,7 +84,8 @@ pub(super) struct Cycles<'tape> {
     deadline: Option<Duration>,
     done: u64,
     pub(super) played: u64,
-    reading: Option<MemorySample>,
+    /// The cycles that were done at the latest reading, and the bytes.
+    reading: Option<(u64, u64)>,
     leak: Option<Box<Finding>>,
     /// The batch of the first pass that is being played.
     batch: Vec<Step>,
@@ -173,22 +163,22 @@ impl<'tape> Cycles<'tape> {
         let (cycles, work) = (self.done, self.done.saturating_mul(cycle.work));
         let is_due = match self.reading {
             None => work >= WARM_UP_WORK && cycles >= WARM_UP_CYCLES,
-            Some(earlier) => cycles >= 2 * earlier.cycles,
+            Some((earlier, _)) => cycles >= 2 * earlier,
         };
         if !is_due {
             return Ok(true);
         }
         let bytes = Resident::exact()?.anonymous;
-        let Some(earlier) = self.reading.replace(MemorySample { cycles, bytes }) else {
+        let Some((earlier, bytes_then)) = self.reading.replace((cycles, bytes)) else {
             return Ok(true);
         };
-        let growth = bytes.saturating_sub(earlier.bytes);
+        let growth = bytes.saturating_sub(bytes_then);
         match self.trend.judge(growth, work, cycle.peak_bytes) {
             Outlook::Level => return Ok(false),
             Outlook::Undecided => return Ok(true),
             Outlook::Leak => {}
         }
-        let (growth, from, to) = (Bytes(growth), Count(earlier.cycles), Count(cycles));
+        let (growth, from, to) = (Bytes(growth), Count(earlier), Count(cycles));
         let message = format_args!(
             "the memory does not level off: it grew by {growth} from cycle {from} to cycle {to}, \
              though each cycle frees all its blocks"

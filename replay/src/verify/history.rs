@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 
+use hashbrown::HashMap;
 use heapreplay_format::{Address, Event, Record};
 use serde::Serialize;
 
@@ -14,7 +15,7 @@ use crate::steps::{Source, TraceError, Translation, is_counted};
 const DEPTH: usize = 5;
 
 /// The last few events that concern one block or thread.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub(crate) struct PastEvents {
     subject: String,
     /// Newest first.
@@ -29,13 +30,6 @@ struct PastEvent {
 }
 
 impl PastEvents {
-    fn new(subject: String) -> PastEvents {
-        PastEvents {
-            subject,
-            events: VecDeque::new(),
-        }
-    }
-
     fn push(&mut self, event: u64, record: &Record) {
         self.events.truncate(DEPTH - 1);
         self.events.push_front(PastEvent {
@@ -96,13 +90,6 @@ impl fmt::Display for Explained {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{error}{}", .histories.iter().map(|it| format!("\n{it}")).collect::<String>())]
-struct ExplainedError {
-    error: Error,
-    histories: Vec<PastEvents>,
-}
-
 /// Translates a trace. If it contradicts itself, the error has the histories that show how.
 pub(crate) fn translate(source: &Source) -> Result<Translation, Error> {
     Translation::new(source).map_err(|error| explain_error(source, error))
@@ -116,7 +103,8 @@ pub(crate) fn explain_error(source: &Source, error: Error) -> Error {
     let Ok(histories) = collect(source, at.event, &[refusal.subject], Reach::EveryUse) else {
         return error;
     };
-    ExplainedError { error, histories }.into()
+    let histories = String::from_iter(histories.iter().map(|it| format!("\n{it}")));
+    Error::new(format!("{error}{histories}"))
 }
 
 /// How far back the history of an address goes.
@@ -133,38 +121,41 @@ fn collect(
     addresses: &[Address],
     reach: Reach,
 ) -> Result<Vec<PastEvents>, Error> {
-    let (source, mut thread) = (&source.alone_at(last)?, None);
-    let mut blocks: Vec<_> = (addresses.iter().filter(|address| !address.is_null()))
-        .map(|&address| (address, PastEvents::new(address.to_string())))
-        .collect();
-    each_event(source, last, |number, record| {
-        thread = Some(record.thread);
-        for (address, history) in blocks
-            .iter_mut()
-            .filter(|(at, _)| record.event.mentions(*at))
-        {
-            if reach == Reach::ThisBlock && makes(&record.event, *address) {
-                history.events.clear();
-            }
-            history.push(number, record);
-        }
-    })?;
-    let mut histories: Vec<_> = blocks.into_iter().map(|(_, history)| history).collect();
-    if let Some(thread) = thread {
-        let mut history = PastEvents::new(format!("thread {thread}"));
-        each_event(source, last, |number, record| {
-            let is_noise = matches!(
-                record.event,
-                Event::Discarded { .. } | Event::Frame { .. } | Event::Stack { .. }
-            );
-            if record.thread == thread && !is_noise {
+    let source = source.alone_at(last)?;
+    let addresses = addresses.iter().filter(|address| !address.is_null());
+    let mut blocks = Vec::from_iter(addresses.map(|&it| (it, PastEvents::default())));
+    let (mut threads, mut thread) = (HashMap::<u32, PastEvents>::new(), 0);
+    let (mut reader, mut number) = (source.trace.reader()?, 0);
+    while number < last
+        && let records @ [_, ..] = reader.next_batch()?
+    {
+        let counted = records.iter().filter(|record| is_counted(&record.event));
+        let numbered = (number + 1..=last).zip(counted).inspect(|it| number = it.0);
+        for (number, record) in numbered.filter(|it| source.includes(it.1)) {
+            let event = &record.event;
+            for (address, history) in blocks.iter_mut().filter(|it| event.mentions(it.0)) {
+                if reach == Reach::ThisBlock && makes(event, *address) {
+                    history.events.clear();
+                }
                 history.push(number, record);
             }
-        })?;
-        histories.push(history);
+            thread = record.thread;
+            if !matches!(
+                event,
+                Event::Discarded { .. } | Event::Frame { .. } | Event::Stack { .. }
+            ) {
+                threads.entry(thread).or_default().push(number, record);
+            }
+        }
     }
-    histories.retain(|history| !history.events.is_empty());
-    Ok(histories)
+    let blocks = blocks.into_iter().map(|(it, past)| (it.to_string(), past));
+    let thread = threads
+        .remove(&thread)
+        .map(|it| (format!("thread {thread}"), it));
+    let all = blocks.chain(thread).filter(|it| !it.1.events.is_empty());
+    Ok(Vec::from_iter(
+        all.map(|(subject, it)| PastEvents { subject, ..it }),
+    ))
 }
 
 /// Whether an event puts a new block at an address.
@@ -177,26 +168,4 @@ fn makes(event: &Event, wanted: Address) -> bool {
         Event::Realloc { old, address, .. } => address == wanted && old != wanted,
         _ => false,
     }
-}
-
-/// Visits the chosen process's events up to and including number `last`.
-fn each_event(
-    source: &Source,
-    last: u64,
-    mut visit: impl FnMut(u64, &Record),
-) -> Result<(), Error> {
-    let mut reader = source.trace.reader()?;
-    let mut number = 0;
-    while number < last
-        && let records @ [_, ..] = reader.next_batch()?
-    {
-        let counted = records.iter().filter(|record| is_counted(&record.event));
-        for (event, record) in (number + 1..=last).zip(counted) {
-            number = event;
-            if source.includes(record) {
-                visit(event, record);
-            }
-        }
-    }
-    Ok(())
 }

@@ -10,11 +10,6 @@ use crate::engine::{Fault, Outcome};
 use crate::steps::Tape;
 use crate::worker::{Job, Limits, Worker, run_forked};
 
-#[cfg(feature = "cli")]
-#[derive(Debug, thiserror::Error)]
-#[error("`{0}` has no memory to verify; choose another allocator")]
-struct NoMemory(String);
-
 pub(crate) struct Subject<'a> {
     pub(crate) name: String,
     pub(crate) limits: Limits,
@@ -22,32 +17,27 @@ pub(crate) struct Subject<'a> {
     pub(crate) ignored: Ignored,
     backend: Backend<'a>,
     /// Without one, trials are forked copies of this process.
-    worker: Option<Box<Worker>>,
+    worker: Option<Worker>,
 }
 
 impl<'a> Subject<'a> {
     /// An allocator that `-a` names.
     #[cfg(feature = "cli")]
-    pub(crate) fn in_worker(allocator: &Allocator, limits: Limits) -> Result<Subject<'a>, Error>
-    where
-        'a: 'static,
-    {
+    pub(crate) fn in_worker(allocator: &Allocator, limits: Limits) -> Result<Subject<'a>, Error> {
         if !allocator.has_memory() {
-            return Err(NoMemory(allocator.to_string()).into());
+            let advice = "has no memory to verify; choose another allocator";
+            return Err(Error::new(format!("`{allocator}` {advice}")));
         }
         Worker::new(allocator, limits).map(Subject::of_worker)
     }
 
     #[cfg(feature = "cli")]
-    pub(crate) fn of_worker(worker: Worker) -> Subject<'a>
-    where
-        'a: 'static,
-    {
-        let (allocator, limits) = (worker.allocator.clone(), worker.limits);
-        Subject {
-            worker: Some(Box::new(worker)),
-            ..Subject::in_this_program(&allocator.to_string(), allocator.backend(), limits)
-        }
+    pub(crate) fn of_worker(worker: Worker) -> Subject<'a> {
+        let backend = worker.allocator.backend_for(&Default::default());
+        let subject =
+            Subject::in_this_program(&worker.allocator.to_string(), backend, worker.limits);
+        let worker = Some(worker);
+        Subject { worker, ..subject }
     }
 
     pub(crate) fn in_this_program(name: &str, backend: Backend<'a>, limits: Limits) -> Subject<'a> {
@@ -62,7 +52,7 @@ impl<'a> Subject<'a> {
 
     /// Gives a heap over a buffer one size for every trace: the user's, or the first of the ample
     /// ones that it takes.
-    pub(crate) fn in_fixed_buffer(self) -> Result<Subject<'a>, Error> {
+    pub(crate) fn in_fixed_buffer(mut self) -> Result<Subject<'a>, Error> {
         let is_unsized = |it: &&Worker| {
             it.allocator.adapter().is_some_and(Adapter::has_buffer)
                 && it.allocator.buffer().is_none()
@@ -75,13 +65,8 @@ impl<'a> Subject<'a> {
             let sized = worker.with_settings(worker.allocator.in_buffer(size));
             let finding = sized.run(&tape, &Trial::default())?.finding;
             if finding.is_none_or(|it| it.fault != Fault::FailedCall) {
-                let name = sized.allocator.to_string();
-                let worker = Some(Box::new(sized));
-                return Ok(Subject {
-                    name,
-                    worker,
-                    ..self
-                });
+                (self.name, self.worker) = (sized.allocator.to_string(), Some(sized));
+                break;
             }
         }
         Ok(self)
@@ -91,7 +76,7 @@ impl<'a> Subject<'a> {
     #[cfg(feature = "cli")]
     pub(crate) fn quiet(self) -> Subject<'a> {
         Subject {
-            worker: self.worker.map(|worker| Box::new(worker.quiet())),
+            worker: self.worker.map(Worker::quiet),
             ..self
         }
     }
@@ -104,7 +89,7 @@ impl<'a> Subject<'a> {
     /// Its worker, for measuring it without finding its library again.
     #[cfg(feature = "cli")]
     pub(crate) fn into_worker(self) -> Option<Worker> {
-        self.worker.map(|worker| *worker)
+        self.worker
     }
 
     /// Whether it may be called from any thread.
@@ -123,7 +108,7 @@ impl<'a> Subject<'a> {
     }
 
     pub(crate) fn worker(&self) -> Option<&Worker> {
-        self.worker.as_deref()
+        self.worker.as_ref()
     }
 
     /// Does a job on a fresh copy of the allocator.

@@ -7,7 +7,7 @@ use super::{Job, Limits, Task, Worker};
 use crate::Error;
 use crate::allocator::adapter::{Adapter, Declared, Functions};
 use crate::allocator::library::{Library, Loading, object_of};
-use crate::allocator::{Allocator, Family, Identity, NotInstalled, Setup, malloc};
+use crate::allocator::{Allocator, Family, Identity, Setup, malloc};
 use crate::engine::Outcome;
 use crate::steps::Tape;
 
@@ -69,7 +69,7 @@ pub(super) fn find(allocator: &Allocator, limits: Limits) -> Result<Result<Worke
             Err(cause) => tracing::warn!("{file} is passed over, as {cause}"),
         }
     }
-    Ok(Err(NotInstalled(family).into()))
+    Ok(Err(family.not_installed()))
 }
 
 /// A worker on an adapter, whose allocator knows what that declares.

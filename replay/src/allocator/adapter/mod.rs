@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::functions::{Functions, Pointer};
 use self::functions::{NAMES, PREFIX};
 use super::library;
+use crate::Error;
 use crate::steps::Shape;
 
 const DEFAULT_ALIGNMENT: u64 = 16;
@@ -31,20 +32,6 @@ const NEEDS: [(&str, &str); 9] = [
     ("arena_spare_fraction", "arena_create"),
 ];
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum BadAdapter {
-    #[error(
-        "it exports {PREFIX}{has}, but not {missing}; `replay record --print-header` declares them"
-    )]
-    Lacks { has: String, missing: String },
-    #[error("it exports both {PREFIX}init and {PREFIX}{0}; keep one of them")]
-    TwoKinds(&'static str),
-    #[error("only a heap over a buffer has a size, and this library exports no {PREFIX}init")]
-    HasNoBuffer,
-    #[error("{PREFIX}alignment returns {0}, which is not a power of two up to 1M")]
-    Alignment(u64),
-}
-
 /// What an adapter says of itself when it is asked.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Declared {
@@ -66,7 +53,7 @@ pub(crate) struct Adapter {
 
 impl Adapter {
     /// None if the file cannot be read, or exports none of an adapter's functions.
-    pub(super) fn at(library: &str, settings: String) -> Result<Option<Adapter>, BadAdapter> {
+    pub(super) fn at(library: &str, settings: String) -> Result<Option<Adapter>, Error> {
         let exports = library::exports_after(library, PREFIX);
         if exports.is_empty() {
             return Ok(None);
@@ -80,26 +67,29 @@ impl Adapter {
         adapter.check_exports().map(|()| Some(adapter))
     }
 
-    fn check_exports(&self) -> Result<(), BadAdapter> {
-        let lacks = |has: &str, missing: &[&str]| {
-            let missing = Vec::from_iter(missing.iter().map(|it| format!("{PREFIX}{it}")));
-            let (has, missing) = (has.escape_debug().to_string(), missing.join(", nor "));
-            Err(BadAdapter::Lacks { has, missing })
-        };
+    fn check_exports(&self) -> Result<(), Error> {
         let creator = ["create", "create_in"].into_iter().find(|it| self.has(it));
         let mut missing = Vec::from_iter(["alloc", "free"].into_iter().filter(|it| !self.has(it)));
         match (self.has_buffer(), creator) {
-            (true, Some(creator)) => return Err(BadAdapter::TwoKinds(creator)),
+            (true, Some(creator)) => {
+                let both = format!("{PREFIX}init and {PREFIX}{creator}");
+                return Err(Error::new(format!(
+                    "it exports both {both}; keep one of them"
+                )));
+            }
             (false, None) => missing.insert(0, "init or heapreplay_heap_create"),
             _ => {}
         }
-        if !missing.is_empty() {
-            return lacks(&self.exports[0], &missing);
-        }
-        let unmet = NEEDS
-            .iter()
-            .find(|(it, other)| self.has(it) && !self.has(other));
-        unmet.map_or(Ok(()), |&(has, other)| lacks(has, &[other]))
+        let is_unmet = |(it, other): &(&str, &str)| self.has(it) && !self.has(other);
+        let (has, missing) = match NEEDS.into_iter().find(is_unmet) {
+            _ if !missing.is_empty() => (&*self.exports[0], missing.join(", nor heapreplay_heap_")),
+            Some((has, other)) => (has, other.to_owned()),
+            None => return Ok(()),
+        };
+        Err(Error::new(format!(
+            "it exports {PREFIX}{}, but not {PREFIX}{missing}; `replay record --print-header` declares them",
+            has.escape_debug()
+        )))
     }
 
     /// Warns of each export that has the prefix and is never called, as when it is misspelt.
@@ -124,11 +114,13 @@ impl Adapter {
         self.has("init")
     }
 
-    pub(super) fn declare(&mut self, declared: Declared) -> Result<(), BadAdapter> {
+    pub(super) fn declare(&mut self, declared: Declared) -> Result<(), Error> {
         self.declared = declared;
         match self.alignment() {
             sound @ ..=MOST_ALIGNMENT if sound.is_power_of_two() => Ok(()),
-            other => Err(BadAdapter::Alignment(other)),
+            other => Err(Error::new(format!(
+                "{PREFIX}alignment returns {other}, which is not a power of two up to 1M"
+            ))),
         }
     }
 

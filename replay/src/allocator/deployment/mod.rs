@@ -100,7 +100,7 @@ impl Target {
 
     /// Whether a set-up names the library that the program has, which then stays in its place.
     fn has_library_of(&self, setup: &Setup) -> bool {
-        match (&self.library, setup.named_family()) {
+        match (&self.library, setup.allocator().family()) {
             _ if self.linked().is_some() => setup.family() == self.identity.map(|it| it.family),
             (None, family) => family == Some(Family::Glibc),
             (Some(_), Some(family)) => self.identity.is_some_and(|it| it.family == family),
@@ -126,40 +126,12 @@ impl Target {
             .or(is_bound.then_some(Obstacle::LibcBound));
         obstacle.filter(|_| !self.has_library_of(setup))
     }
-
-    /// A log that does not show the linkage may be of a program that links its allocator.
-    fn may_link_malloc(&self) -> bool {
-        (self.linkage).map_or(self.library.is_some(), |it| it.has_linked_malloc)
-    }
-
-    /// The value of `LD_PRELOAD` that has `library`, or else the C library, take over from the
-    /// program's allocator. `present` is its value so far.
-    fn preloads(&self, library: Option<&str>, present: &str, must_hide_linked: bool) -> String {
-        let is_malloc = |path: &str| {
-            Family::of_file(path).is_some()
-                || self.library.as_deref().map(file_name) == Some(file_name(path))
-        };
-        let others = present.split([':', ' ']).filter(|it| !is_malloc(it));
-        // A linked allocator would still serve whatever the new one lacks, such as `new` or
-        // `reallocarray`. These two come before it, and pass such calls to the new `malloc`.
-        let hiding = [C_LIBRARY, CPP_LIBRARY]
-            .into_iter()
-            .filter(|_| must_hide_linked);
-        let mut all = Vec::new();
-        for path in library.into_iter().chain(others).chain(hiding) {
-            if !path.is_empty() && !all.contains(&path) {
-                all.push(path);
-            }
-        }
-        all.join(":")
-    }
 }
 
+/// A variable under the name that a heap has for it, or the other way.
 fn renamed(heap: Option<&RecordedHeap>, (name, value): &Variable) -> Variable {
-    (
-        heap.map_or(name.clone(), |it| it.rename(name)),
-        value.clone(),
-    )
+    let name = heap.map_or(name.as_str(), |it| it.rename(name));
+    (name.to_owned(), value.clone())
 }
 
 /// How a program gets one set-up.
@@ -174,7 +146,7 @@ pub(crate) struct Deployment {
 impl Deployment {
     /// None unless `setup` is of a malloc library.
     pub(crate) fn new(target: &Target, setup: &Setup) -> Option<Deployment> {
-        let mut deployment = setup.is_malloc().then(|| Deployment {
+        let mut deployment = setup.allocator().is_malloc().then(|| Deployment {
             line: Ok(VariableLine::default()),
             target: target.clone(),
             setup: setup.clone(),
@@ -186,15 +158,11 @@ impl Deployment {
 
     fn decide(&self) -> Result<VariableLine, Obstacle> {
         let (target, setup) = (&self.target, &self.setup);
-        let linkage = target.linkage.unwrap_or_default();
         if let Some(system) = &target.foreign_system {
             return Err(Obstacle::Foreign(system.clone()));
         }
         target.rules_out(setup).map_or(Ok(()), Err)?;
-        let kept = self
-            .versions()
-            .filter(|_| self.keeps_library)
-            .map(|it| it[0]);
+        let kept = (self.versions()).and_then(|[own, _]| self.keeps_library.then_some(own));
         if let Some(own) = kept.filter(|_| target.linked().is_none())
             && setup.ineffective().is_empty()
             && !Review::new(own, &setup.variables(), false)
@@ -204,28 +172,24 @@ impl Deployment {
             return Err(Obstacle::OtherVersion(own));
         }
 
-        let library = setup.path().map(|path| match setup.named_family() {
+        let library = setup.path().map(|path| match setup.allocator().family() {
             Some(_) => loaders_name(path),
             None => path,
         });
         let present = target.environment.as_ref().map(|it| it.preloads.as_str());
-        let stays = self.keeps_library && setup.named_family().is_some();
+        let stays = self.keeps_library && setup.allocator().family().is_some();
         let preloads = match present {
             Some(present) if stays => present.to_owned(),
             None if kept.is_some() => target.library.clone().unwrap_or_default(),
             _ => self.preloads(library, present.unwrap_or_default())?,
         };
         let has_preloads = !preloads.is_empty() || present.is_some_and(|it| !it.is_empty());
-        let preloads = (has_preloads && target.linked().is_none()).then_some(preloads);
-        let line = self.line_from(|it| &it.variables, preloads);
-        if linkage.is_privileged && !line.variables.is_empty() {
+        let line = self.line_from(|it| &it.variables, has_preloads.then_some(preloads));
+        if target.linkage.is_some_and(|it| it.is_privileged) && !line.variables.is_empty() {
             return Err(Obstacle::Privileged);
         }
         let present = target.environment.as_ref().map_or(0, |it| it.variables);
-        self.check_room(
-            kept,
-            (present as usize).saturating_add(line.variables.len()),
-        )?;
+        self.check_room(kept, present as usize, &line)?;
         Ok(line)
     }
 
@@ -236,12 +200,37 @@ impl Deployment {
         (are_known && both[0].family == both[1].family && both[0] != both[1]).then_some(both)
     }
 
+    /// A log that does not show the linkage may be of a program that links its allocator.
+    fn hides_linked(&self) -> bool {
+        let (linkage, has_library) = (self.target.linkage, self.target.library.is_some());
+        linkage.map_or(has_library, |it| it.has_linked_malloc) && !self.keeps_library
+    }
+
+    /// The value of `LD_PRELOAD` that has `library`, or else the C library, take over from the
+    /// program's allocator. `present` is its value so far.
     fn preloads(&self, library: Option<&str>, present: &str) -> Result<String, Obstacle> {
         if library.is_some_and(|it| !is_preloadable(it)) {
             return Err(Obstacle::UnloadablePath);
         }
-        let must_hide_linked = self.target.may_link_malloc() && !self.keeps_library;
-        Ok(self.target.preloads(library, present, must_hide_linked))
+        let is_malloc = |path: &str| {
+            Family::of_file(path).is_some()
+                || self.target.library.as_deref().map(file_name) == Some(file_name(path))
+        };
+        let others = present.split([':', ' ']).filter(|it| !is_malloc(it));
+        // A linked allocator would still serve whatever the new one lacks, such as `new` or
+        // `reallocarray`. These two come before it, and pass such calls to the new `malloc`.
+        let hiding = self.hides_linked().then_some([C_LIBRARY, CPP_LIBRARY]);
+        let mut all = Vec::new();
+        for path in library
+            .into_iter()
+            .chain(others)
+            .chain(hiding.into_iter().flatten())
+        {
+            if !path.is_empty() && !all.contains(&path) {
+                all.push(path);
+            }
+        }
+        Ok(all.join(":"))
     }
 
     /// What takes a program to this set-up from the variables that are `present` for each heap.
@@ -250,28 +239,22 @@ impl Deployment {
         present: impl Fn(&'a Target) -> &'a Vec<Variable>,
         preloads: Option<String>,
     ) -> VariableLine {
-        let mut line = VariableLine {
-            variables: Vec::from_iter(preloads.map(|it| (PRELOAD.to_owned(), it))),
-            removed: Vec::new(),
-        };
-        let main = (
-            &self.target,
-            self.target.linked(),
-            self.setup.family(),
-            self.setup.variables(),
-        );
+        let mut line = VariableLine::default();
+        let preloads = preloads.filter(|_| self.target.linked().is_none());
+        line.variables
+            .extend(preloads.map(|it| (PRELOAD.to_owned(), it)));
+        let (family, linked) = (self.setup.family(), self.target.linked());
+        let main = (&self.target, linked, family, self.setup.variables());
         let beside = self.target.beside.iter().filter_map(|target| {
             let heap = target.heap.as_ref()?;
             let wanted = heap.changed_by(self.setup.allocator())?;
-            let is_apart = !heap.shares_variables(self.setup.family(), self.target.linked());
+            let is_apart = !heap.shares_variables(family, linked);
             is_apart.then_some((target, Some(heap), Some(heap.identity.family), wanted))
         });
         for (target, heap, family, mut wanted) in [main].into_iter().chain(beside) {
             let present = Vec::from_iter(present(target).iter().map(|it| renamed(heap, it)));
             let removed = family.map(|it| it.carry_over(&present, &mut wanted));
-            let removed = removed.into_iter().flatten();
-            line.removed
-                .extend(removed.map(|name| renamed(heap, &(name, String::new())).0));
+            (line.removed).extend(removed.into_iter().flatten().map(|it| renamed(heap, it).0));
             line.variables
                 .extend(wanted.iter().map(|it| renamed(heap, it)));
         }
@@ -285,9 +268,14 @@ impl Deployment {
         (!self.setup.variables().is_empty()).then_some((library, limit))
     }
 
-    fn check_room(&self, kept: Option<Identity>, variables: usize) -> Result<(), Obstacle> {
+    fn check_room(
+        &self,
+        kept: Option<Identity>,
+        present: usize,
+        line: &VariableLine,
+    ) -> Result<(), Obstacle> {
         match self.variable_limit(kept) {
-            Some((library, limit)) if variables > limit => {
+            Some((library, limit)) if present.saturating_add(line.variables.len()) > limit => {
                 Err(Obstacle::CrowdedEnvironment(library, limit))
             }
             _ => Ok(()),
@@ -297,30 +285,20 @@ impl Deployment {
     /// Gives a live run this set-up, or says why it cannot. The libraries and settings are those that
     /// were measured, beside the user's own, since a trace never chooses code for us to run.
     pub(crate) fn configure(&self, command: &mut Command) -> Result<(), Obstacle> {
-        let is_linked = self
-            .target
-            .linkage
-            .is_some_and(|it| it.has_linked_malloc || it.is_tied)
-            && !self.target.preloaded_its_library()
-            || self.target.linked().is_some();
-        (self.target.linked().and(self.target.rules_out(&self.setup))).map_or(Ok(()), Err)?;
-        let library = self
-            .setup
-            .path()
-            .filter(|_| !(self.keeps_library && is_linked));
+        let (target, linked) = (&self.target, self.target.linked());
+        linked
+            .and(target.rules_out(&self.setup))
+            .map_or(Ok(()), Err)?;
+        let is_linked = (target.linkage).is_some_and(|it| it.has_linked_malloc || it.is_tied);
+        let is_linked = is_linked && !target.preloaded_its_library() || linked.is_some();
+        let library = (self.setup.path()).filter(|_| !(self.keeps_library && is_linked));
         let preloads = match std::env::var(PRELOAD).unwrap_or_default() {
-            own if self.target.is_live && self.keeps_library => own,
+            own if target.is_live && self.keeps_library => own,
             own => self.preloads(library, &own)?,
         };
         let present = own_variables();
-        let line = self.line_from(
-            |_| &present,
-            Some(preloads).filter(|_| self.target.linked().is_none()),
-        );
-        self.check_room(
-            self.target.linked().map(|it| it.identity),
-            present.len() + line.variables.len(),
-        )?;
+        let line = self.line_from(|_| &present, Some(preloads));
+        self.check_room(linked.map(|it| it.identity), present.len(), &line)?;
         for name in line.removed {
             command.env_remove(name);
         }
@@ -348,20 +326,16 @@ impl Deployment {
 
     /// What the user must do or know besides the variables, a sentence each.
     pub(crate) fn other_steps(&self) -> Vec<String> {
+        let name = self.setup.name();
         let line = match &self.line {
             Ok(line) => line,
-            Err(obstacle) => {
-                return vec![format!(
-                    "No line can deploy {}, as {obstacle}.",
-                    self.setup.name()
-                )];
-            }
+            Err(obstacle) => return vec![format!("No line can deploy {name}, as {obstacle}.")],
         };
         let mut steps = Vec::new();
         if !line.removed.is_empty() {
             steps.push(format!("Unset {}.", line.removed.join(" and ")));
         }
-        if self.target.may_link_malloc() && !self.keeps_library {
+        if self.hides_linked() {
             steps.push(format!(
                 "{C_LIBRARY} and {CPP_LIBRARY} keep calls from any malloc that the program is linked with."
             ));

@@ -30,18 +30,10 @@ impl Review {
         let (family, mut review) = (library.family, Review::default());
         let mut all = Vec::new();
         for variable @ (name, value) in variables {
-            let last = variables
-                .iter()
-                .rfind(|it| it.0 == *name)
-                .unwrap_or(variable);
-            if last != variable {
-                review.fault(
-                    format!(
-                        "{name}={value} has no effect: {name}={} overrides it",
-                        last.1
-                    ),
-                    None,
-                );
+            let last = variables.iter().rfind(|it| it.0 == *name);
+            if let Some((_, last)) = last.filter(|&it| it != variable) {
+                let fault = format!("{name}={value} has no effect: {name}={last} overrides it");
+                review.fault(fault, None);
             } else if name.starts_with("LD_") || (is_by_path && !is_for_malloc(family, variable)) {
                 review.effective.insert(name.clone(), value.clone());
             } else if let Some(list) = family.list_in(name)
@@ -57,14 +49,8 @@ impl Review {
             }
         }
         // The last value wins, but a setting's own name always beats its alias.
-        all.sort_by_key(|&it| {
-            family
-                .rows_for(it)
-                .any(|row| row.name.eq_ignore_ascii_case(it.name))
-        });
-        all.into_iter()
-            .rev()
-            .for_each(|it| review.check(library, it));
+        all.sort_by_key(|it| it.rows().any(|row| row.name.eq_ignore_ascii_case(it.name)));
+        all.iter().rev().for_each(|&it| review.check(library, it));
         review
     }
 
@@ -76,31 +62,20 @@ impl Review {
     /// Those that override it have been checked already.
     fn check(&mut self, library: Identity, it: Assignment<'_>) {
         let family = library.family;
-        let Some(Setting { name, form, .. }) = family.rows_for(it).find(|row| library.has(row))
-        else {
+        let Some(Setting { name, form, .. }) = it.rows().find(|row| library.has(row)) else {
             return self.check_absent(library, it);
         };
         let is_default = (*name, it.value) == ("narenas", "default");
         let Some(value) = form.read(family, it.value).or(is_default.then(String::new)) else {
             let meant = form.meant(family, it.value);
-            let meant = meant
-                .as_deref()
-                .map(|value| Assignment { value, ..it }.to_string());
+            let meant = (meant.as_deref()).map(|value| Assignment { value, ..it }.to_string());
             // The library may make something of it, so the set-up is not that without it.
-            self.effective
-                .insert(it.name.to_owned(), it.value.to_owned());
-            return self.fault(
-                format!(
-                    "{it} is not read as written: {library} takes {}",
-                    form.expected()
-                ),
-                meant,
-            );
+            self.effective.insert(it.name.into(), it.value.into());
+            let form = form.expected();
+            let fault = format!("{it} is not read as written: {library} takes {form}");
+            return self.fault(fault, meant);
         };
-        let winner = self
-            .effective
-            .entry((*name).to_owned())
-            .or_insert(value.clone());
+        let winner = (self.effective.entry(name.to_string())).or_insert(value.clone());
         if *winner != value {
             let fault = format!("{it} has no effect: {name} = {winner} overrides it");
             self.fault(fault, None);
@@ -112,43 +87,30 @@ impl Review {
         let (family, version) = (library.family, library.table_version());
         let variable = (it.name.to_owned(), it.value.to_owned());
         let near = nearest(it.name, library.settings());
-        let spelt = |row| {
-            family
-                .assignment(row, it.value, it.list.is_some())
-                .to_string()
-        };
-        // A setting that was renamed shares one of its names with its row in this version.
-        let shares_name = |own: &&Setting| {
-            family
-                .rows_for(it)
-                .flat_map(Setting::names)
-                .any(|name| own.names().any(|it| it == name))
-        };
-        let renamed = library.settings().find(shares_name).map(spelt);
-        let ends = family
-            .rows_for(it)
-            .filter_map(|row| Some((row.until?, row.advice)));
-        let owner = Family::ALL
-            .into_iter()
-            .find(|any| it.list.is_none() && any.is_meant_by(&variable));
+        let spelt = |row| (family.assignment(row, it.value, it.list.is_some())).to_string();
+        let renamed = it
+            .rows()
+            .flat_map(|row| library.counterparts(row))
+            .next()
+            .map(spelt);
+        let ends = it.rows().filter_map(|row| Some((row.until?, row.advice)));
+        let is_owner = |any: &Family| it.list.is_none() && any.is_meant_by(&variable);
+        let owner = Family::ALL.into_iter().find(is_owner);
         let here = library.version_text();
         let (why, meant) = if let Some((until, advice)) = ends.filter(|it| it.0 <= version).max() {
             let why = format!("{family} dropped it in {until}, and this is {here}");
-            advice.map_or((why.clone(), renamed), |advice| {
-                (format!("{why}; {advice}"), None)
-            })
-        } else if let Some(since) = family.rows_for(it).map(|row| row.since).min() {
-            (
-                format!("it came in {family} {since}, and this is {here}"),
-                renamed,
-            )
-        } else if family.is_manual(it) {
+            match advice {
+                Some(advice) => (format!("{why}; {advice}"), None),
+                None => (why, renamed),
+            }
+        } else if let Some(since) = it.rows().map(|row| row.since).min() {
+            let why = format!("it came in {family} {since}, and this is {here}");
+            (why, renamed)
+        } else if it.is_manual() {
             return self.effective.extend([variable]);
         } else if let Some(owner) = owner.filter(|&owner| owner != family) {
-            (
-                format!("it is for {owner}, not {family}"),
-                Some(format!("-a {}:{it}", owner.name())),
-            )
+            let meant = format!("-a {}:{it}", owner.name());
+            (format!("it is for {owner}, not {family}"), Some(meant))
         } else if version > family.facts().newest && near.is_none_or(|it| it.1 < TYPO_SIMILARITY) {
             self.unchecked.push(format!(
                 "{it} is not checked: {library} is newer than our table of its settings"

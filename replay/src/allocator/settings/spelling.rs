@@ -8,6 +8,7 @@ use super::{Family, ListVariable, Setting, ValueForm, Variable};
 /// One setting as it was written: a whole variable, or a part of a list such as `MALLOC_CONF`.
 #[derive(Clone, Copy)]
 pub(super) struct Assignment<'a> {
+    pub(super) family: Family,
     pub(super) name: &'a str,
     pub(super) value: &'a str,
     /// The list that it stands in.
@@ -16,10 +17,33 @@ pub(super) struct Assignment<'a> {
 
 impl fmt::Display for Assignment<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Assignment { name, value, list } = self;
-        match list {
+        let (name, value) = (self.name, self.value);
+        match self.list {
             Some(list) => write!(f, "{}={name}{}{value}", list.name, list.equals),
             None => write!(f, "{name}={value}"),
+        }
+    }
+}
+
+impl Assignment<'_> {
+    /// The rows, of any version, that it names.
+    pub(super) fn rows(self) -> impl Iterator<Item = &'static Setting> {
+        (self.family.facts().settings.iter()).filter(move |row| self.sets(row))
+    }
+
+    /// Whether only the user may make it, and we pass it on unchecked.
+    pub(super) fn is_manual(self) -> bool {
+        (self.family.facts().manual.split_whitespace()).any(|name| self.has_name(name))
+    }
+
+    fn sets(self, row: &Setting) -> bool {
+        row.names().any(|name| self.has_name(name))
+    }
+
+    fn has_name(self, name: &str) -> bool {
+        match self.family {
+            Family::Mimalloc => name.eq_ignore_ascii_case(self.name),
+            _ => name == self.name && is_variable(name) == self.list.is_none(),
         }
     }
 }
@@ -45,45 +69,30 @@ impl Family {
 
     /// What a variable assigns. A part of a list that is not one name and one value is `None`.
     pub(super) fn assignments(self, (name, value): &Variable) -> Vec<Option<Assignment<'_>>> {
-        let list = self.list_in(name);
-        let Some(syntax) = list else {
-            return vec![Some(Assignment { name, value, list })];
+        let whole = Assignment {
+            family: self,
+            name,
+            value,
+            list: self.list_in(name),
+        };
+        let Some(list) = whole.list else {
+            return vec![Some(whole)];
         };
         let is_for_malloc = |part: &&str| {
             !OTHER_TUNABLES.iter().any(|it| part.starts_with(it)) || part.contains("glibc.malloc.")
         };
         let assignment = |part| {
-            let (name, value) = str::split_once(part, syntax.equals)?;
-            let it = Assignment { name, value, list };
-            let takes_text = self
-                .rows_for(it)
-                .any(|row| matches!(row.form, ValueForm::Text));
-            (takes_text || !value.contains(syntax.equals)).then_some(it)
+            let mut it = whole;
+            (it.name, it.value) = str::split_once(part, list.equals)?;
+            let takes_text = it.rows().any(|row| matches!(row.form, ValueForm::Text));
+            (takes_text || !it.value.contains(list.equals)).then_some(it)
         };
-        syntax
-            .parts(value)
-            .filter(is_for_malloc)
-            .map(assignment)
-            .collect()
+        Vec::from_iter(list.parts(value).filter(is_for_malloc).map(assignment))
     }
 
-    /// The rows, of any version, that an assignment names.
-    pub(super) fn rows_for(self, it: Assignment<'_>) -> impl Iterator<Item = &'static Setting> {
-        let rows = self.facts().settings.iter();
-        rows.filter(move |row| row.names().any(|name| self.is_name(it, name)))
-    }
-
-    /// Whether only the user may make this assignment, and we pass it on unchecked.
-    pub(super) fn is_manual(self, it: Assignment<'_>) -> bool {
-        let mut names = self.facts().manual.split_whitespace();
-        names.any(|name| self.is_name(it, name))
-    }
-
-    fn is_name(self, it: Assignment<'_>, name: &str) -> bool {
-        match self {
-            Family::Mimalloc => name.eq_ignore_ascii_case(it.name),
-            _ => name == it.name && is_variable(name) == it.list.is_none(),
-        }
+    /// All that these variables assign.
+    pub(super) fn all_in(self, variables: &[Variable]) -> impl Iterator<Item = Assignment<'_>> {
+        (variables.iter()).flat_map(move |it| self.assignments(it).into_iter().flatten())
     }
 
     /// A setting with a value. It is spelt as a variable of its own if it can be, unless `in_list`.
@@ -95,7 +104,12 @@ impl Family {
     ) -> Assignment<'a> {
         let own = row.names().find(|name| is_variable(name) && !in_list);
         let (name, list) = own.map_or((row.name, self.facts().list), |name| (name, None));
-        Assignment { name, value, list }
+        Assignment {
+            family: self,
+            name,
+            value,
+            list,
+        }
     }
 
     /// These variables, with some settings given new values.
@@ -104,25 +118,14 @@ impl Family {
         variables: &[Variable],
         changes: &[(&Setting, &str)],
     ) -> Vec<Variable> {
-        let old = variables
-            .iter()
-            .flat_map(|it| self.assignments(it))
-            .flatten();
-        let names = Vec::from_iter(changes.iter().flat_map(|it| it.0.names()));
-        let stays = |it: &Assignment<'_>| !names.iter().any(|name| self.is_name(*it, name));
-        let new = changes
-            .iter()
-            .map(|(row, value)| self.assignment(row, value, false));
-        join(old.filter(stays).chain(new))
+        let stays = |it: &Assignment<'_>| !changes.iter().any(|(row, _)| it.sets(row));
+        let new = (changes.iter()).map(|(row, value)| self.assignment(row, value, false));
+        join(self.all_in(variables).filter(stays).chain(new))
     }
 
     /// Whether these variables give a setting a value.
     pub(in crate::allocator) fn is_set_by(self, variables: &[Variable], row: &Setting) -> bool {
-        let mut all = variables
-            .iter()
-            .flat_map(|it| self.assignments(it))
-            .flatten();
-        all.any(|it| row.names().any(|name| self.is_name(it, name)))
+        self.all_in(variables).any(|it| it.sets(row))
     }
 
     /// Those of a trace's variables that a trace may set, each once.
@@ -130,36 +133,30 @@ impl Family {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "+-.|:".contains(c);
         // jemalloc stops reading at a part that is no assignment.
         let is_read = |it: &Option<_>| it.is_some() || self != Family::Jemalloc;
-        let all = variables
-            .iter()
-            .flat_map(|it| self.assignments(it).into_iter().take_while(is_read));
-        let mut kept: Vec<Assignment<'_>> = Vec::new();
-        for it in all.flatten() {
-            let shapes_heap = self.rows_for(it).next().is_some() && !self.is_manual(it);
-            if shapes_heap && it.value.len() <= 256 && it.value.chars().all(is_plain) {
-                kept.retain(|earlier| !earlier.name.eq_ignore_ascii_case(it.name));
-                kept.push(it);
-            }
-        }
-        join(kept)
+        let all =
+            (variables.iter()).flat_map(|it| self.assignments(it).into_iter().take_while(is_read));
+        join(all.flatten().filter(|it| {
+            let shapes_heap = it.rows().next().is_some() && !it.is_manual();
+            shapes_heap && it.value.len() <= 256 && it.value.chars().all(is_plain)
+        }))
     }
 
     /// Adds to the `wanted` variables whatever else a program has in this library's list, such as
     /// options that print and glibc's other tunables. Returns its `present` variables that must go.
-    pub(in crate::allocator) fn carry_over(
+    pub(in crate::allocator) fn carry_over<'a>(
         self,
-        present: &[Variable],
+        present: &'a [Variable],
         wanted: &mut Vec<Variable>,
-    ) -> Vec<String> {
+    ) -> Vec<&'a Variable> {
         let mut removed = Vec::new();
-        for (name, value) in present {
+        for variable @ (name, value) in present {
             let place = wanted.iter().position(|it| it.0 == *name);
             let stays = |text: &&str| {
                 self.replayable(&[(name.clone(), (*text).to_owned())])
                     .is_empty()
             };
             let Some(list) = self.list_in(name) else {
-                removed.extend((place.is_none() && !stays(&&**value)).then(|| name.clone()));
+                removed.extend((place.is_none() && !stays(&&**value)).then_some(variable));
                 continue;
             };
             let given = place.map_or(String::new(), |index| wanted[index].1.clone());
@@ -170,22 +167,20 @@ impl Family {
             match place {
                 Some(index) => wanted[index].1 = all,
                 None if all == *value => {}
-                None if all.is_empty() => removed.push(name.clone()),
+                None if all.is_empty() => removed.push(variable),
                 None => wanted.push((name.clone(), all)),
             }
         }
         removed
     }
 
-    /// Whether a variable's name begins as this library's do.
-    pub(in crate::allocator) fn has_prefix_of(self, name: &str) -> bool {
-        let capitals = name.to_ascii_uppercase();
-        let name = if self == Family::Mimalloc {
-            &capitals
-        } else {
-            name
+    /// Whether a variable's name begins as this library's do, or as the loader's.
+    pub(in crate::allocator) fn reads(self, name: &str) -> bool {
+        let has_prefix = |prefix: &&str| match self {
+            Family::Mimalloc => name.to_ascii_uppercase().starts_with(prefix),
+            _ => name.starts_with(prefix),
         };
-        self.facts().prefixes.iter().any(|it| name.starts_with(it))
+        name.starts_with("LD_") || self.facts().prefixes.iter().any(has_prefix)
     }
 
     /// Whether a variable is plainly meant for this library's malloc, even if it is misspelt.
@@ -196,7 +191,7 @@ impl Family {
             Some(list) if list.name == variable.0 => !self.assignments(variable).is_empty(),
             // Other programs have variables that begin with `MALLOC_`, so that alone says nothing.
             Some(list) => aliases.chain([list.name]).any(|it| is_typo(&name, it)),
-            None => self.has_prefix_of(&name),
+            None => facts.prefixes.iter().any(|it| name.starts_with(it)),
         }
     }
 
@@ -209,10 +204,16 @@ impl Family {
     }
 }
 
-/// Gathers the assignments of a list into its one variable.
+/// Gathers the assignments of a list into its one variable. Of two for one name, the later stays.
 pub(super) fn join<'a>(assignments: impl IntoIterator<Item = Assignment<'a>>) -> Vec<Variable> {
+    let mut latest: Vec<Assignment<'a>> = Vec::new();
+    for it in assignments {
+        latest.retain(|earlier| !earlier.name.eq_ignore_ascii_case(it.name));
+        latest.push(it);
+    }
     let mut variables: Vec<Variable> = Vec::new();
-    for Assignment { name, value, list } in assignments {
+    for it in latest {
+        let (name, value, list) = (it.name, it.value, it.list);
         let Some(list) = list else {
             variables.push((name.to_owned(), value.to_owned()));
             continue;

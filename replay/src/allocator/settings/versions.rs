@@ -1,6 +1,6 @@
 //! Carries settings from one version of a library to another, which stands in for it.
 
-use super::spelling::{Assignment, join};
+use super::spelling::join;
 use super::{Family, Identity, Setting, ValueForm, Variable, Version};
 
 impl Identity {
@@ -22,36 +22,20 @@ impl Identity {
         to: Identity,
         variables: &[Variable],
     ) -> Vec<Variable> {
-        let (family, mut all) = (self.family, Vec::<Assignment<'_>>::new());
-        for it in variables
-            .iter()
-            .flat_map(|it| family.assignments(it))
-            .flatten()
-        {
-            let row = family.rows_for(it).find(|row| self.has(row));
+        let (family, mut all) = (self.family, Vec::new());
+        for it in family.all_in(variables) {
+            let row = it.rows().find(|row| self.has(row));
             let rows = row.into_iter().flat_map(|row| to.counterparts(row));
             let rows = rows.filter(|row| row.form.read(family, it.value).is_some());
-            let unlisted = family.rows_for(it).next().is_none().then_some(it);
-            for new in rows
-                .map(|row| family.assignment(row, it.value, false))
-                .chain(unlisted)
-            {
-                all.retain(|earlier| earlier.name != new.name);
-                all.push(new);
-            }
+            all.extend(rows.map(|row| family.assignment(row, it.value, false)));
+            all.extend(it.rows().next().is_none().then_some(it));
         }
         // From 5.3.1, jemalloc leaves even oversize blocks to a background thread.
         let [own, other] = [self, to].map(|it| it.table_version() >= Version(5, 3, 1));
-        let has_thread =
-            |it: &&Assignment<'_>| (it.name, it.value) == ("background_thread", "true");
-        if let Some(&thread) = all.iter().find(has_thread).filter(|_| own && !other) {
-            let (name, value) = ("oversize_threshold", "0");
-            all.retain(|it| it.name != name);
-            all.push(Assignment {
-                name,
-                value,
-                ..thread
-            });
+        let thread = all.iter().rfind(|it| it.name == "background_thread");
+        if let Some(&(mut it)) = thread.filter(|it| it.value == "true" && own && !other) {
+            (it.name, it.value) = ("oversize_threshold", "0");
+            all.push(it);
         }
         join(all)
     }
@@ -66,15 +50,10 @@ impl Identity {
         let family = self.family;
         let variables = options.filter_map(|(name, value)| {
             let is_named = |row: &&Setting| {
-                (row.name
-                    .trim_start_matches("MIMALLOC_")
-                    .trim_start_matches("TCMALLOC_"))
-                .eq_ignore_ascii_case(name)
+                let own = row.name.split_once("MALLOC_").map_or(row.name, |it| it.1);
+                own.eq_ignore_ascii_case(name) && !family.is_set_by(environment, row)
             };
-            let row = self
-                .settings()
-                .find(is_named)
-                .filter(|row| !family.is_set_by(environment, row))?;
+            let row = self.settings().find(is_named)?;
             let is_in_kibibytes = family == Family::Mimalloc && matches!(row.form, ValueForm::Size);
             let value = format!("{value}{}", if is_in_kibibytes { "KiB" } else { "" });
             join([family.assignment(row, &value, false)]).pop()

@@ -1,10 +1,11 @@
 //! The results of a check for CI servers and pull requests.
 
-use std::fmt::Write;
-
 use heapreplay_format::Text;
+use itertools::{Itertools, chain};
 
 use crate::gate::{CheckedCorpus, Standing};
+use crate::report::escape::{self, xml};
+use crate::report::table::{Table, figure, words};
 
 pub(super) const UNFINISHED_JUNIT: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
 <testsuites name="replay check" tests="1" failures="0" errors="1">
@@ -17,11 +18,9 @@ pub(super) const UNFINISHED_MARKDOWN: &str = "## replay check did not finish";
 
 pub(super) fn junit(account: &CheckedCorpus) -> String {
     let (suite, tests) = (xml(&account.allocator), account.traces.len());
-    let [failures, errors] = [Standing::Failed, Standing::Error].map(|kind| account.count(kind));
-    let seconds = account
-        .traces
-        .iter()
-        .fold(0.0, |sum, trace| sum + trace.seconds);
+    let failures = account.count(Standing::Failed) + account.count(Standing::New);
+    let errors = account.count(Standing::Error);
+    let seconds = account.traces.iter().fold(0.0, |sum, it| sum + it.seconds);
     let counts =
         format!(r#"tests="{tests}" failures="{failures}" errors="{errors}" time="{seconds:.3}""#);
     let mut lines = vec![
@@ -32,9 +31,11 @@ pub(super) fn junit(account: &CheckedCorpus) -> String {
     for trace in &account.traces {
         let (name, seconds, details) = (xml(&trace.name()), trace.seconds, trace.details());
         let gist = xml(details.lines().next().unwrap_or_default());
-        let details = details.lines().map(xml).collect::<Vec<_>>().join("\n");
+        let details = details.lines().map(xml).join("\n");
         let body = match trace.standing {
-            Standing::Failed => format!(r#"<failure message="{gist}">{details}</failure>"#),
+            Standing::Failed | Standing::New => {
+                format!(r#"<failure message="{gist}">{details}</failure>"#)
+            }
             Standing::Error => format!(r#"<error message="{gist}">{details}</error>"#),
             _ if details.is_empty() => details,
             _ => format!("<system-out>{details}</system-out>"),
@@ -48,74 +49,26 @@ pub(super) fn junit(account: &CheckedCorpus) -> String {
 
 pub(super) fn markdown(account: &CheckedCorpus) -> String {
     let verdict = if account.passed { "passed" } else { "FAILED" };
-    let mut page = format!(
-        "## replay check {verdict}\n\n{}",
-        markdown_text(&account.headline())
-    );
-    page.extend(
-        account
-            .hint()
-            .map(|hint| format!(" {}", markdown_text(&hint))),
-    );
-    for trace in account
-        .traces
-        .iter()
-        .filter(|trace| !trace.details().is_empty())
-    {
-        let _ = write!(
-            page,
-            "\n\n### {}: {}",
-            trace.label(),
-            markdown_text(&trace.name())
-        );
-        if !trace.changes.is_empty() {
-            page += "\n\n| figure | before | after | change | |\n|---|--:|--:|--:|---|";
-        }
-        for change in &trace.changes {
-            let _ = write!(
-                page,
-                "\n| {} |",
-                change.cells().map(|cell| markdown_text(&cell)).join(" | ")
-            );
-        }
+    let headline = escape::markdown(&chain!([account.headline()], account.hint()).join(" "));
+    let mut parts = vec![format!("## replay check {verdict}"), headline];
+    for trace in account.traces.iter().filter(|it| !it.details().is_empty()) {
+        let name = escape::markdown(&trace.name());
+        parts.push(format!("### {}: {name}", trace.standing.label()));
+        let changes = Table::new(trace.changes.iter().map(|it| {
+            let [name, before, after, change, judgement] = it.cells();
+            [
+                words("figure", name),
+                figure("before", before),
+                figure("after", after),
+                figure("change", change),
+                words("", judgement),
+            ]
+        }));
+        parts.extend((!changes.is_empty()).then(|| changes.markdown()));
         // Nothing can end an indented block from inside it.
-        for paragraph in trace.prose() {
-            page.push('\n');
-            page.extend(
-                paragraph
-                    .lines()
-                    .map(|line| format!("\n    {}", Text::from(line))),
-            );
-        }
+        let indented = |line| format!("    {}", Text::from(line));
+        let prose = trace.prose();
+        parts.extend(prose.iter().map(|it| it.lines().map(indented).join("\n")));
     }
-    page
-}
-
-/// One line as XML text or an attribute's value.
-fn xml(line: &str) -> String {
-    escape(line, |character| matches!(character, '&' | '<' | '>' | '"'))
-}
-
-/// One line as Markdown text.
-pub(in crate::cli) fn markdown_text(line: &str) -> String {
-    let escaped = escape(line, |character| "&<>\\`*[]|#~!@$".contains(character));
-    // An underscore between letters marks nothing, and figures' names are full of them.
-    let in_word = |at: Option<&u8>| at.is_some_and(u8::is_ascii_alphanumeric);
-    let bytes = escaped.as_bytes();
-    let plain = |at: usize| in_word(bytes.get(at.wrapping_sub(1))) && in_word(bytes.get(at + 1));
-    let piece = |(at, character)| match character {
-        '_' if !plain(at) => "\\_".to_owned(),
-        _ => String::from(character),
-    };
-    escaped.char_indices().map(piece).collect()
-}
-
-/// Spells out control characters, and writes those that are `special` as numeric references.
-fn escape(line: &str, special: impl Fn(char) -> bool) -> String {
-    let piece = |character| match character {
-        '\u{fffe}' | '\u{ffff}' => char::REPLACEMENT_CHARACTER.to_string(),
-        _ if special(character) => format!("&#{};", u32::from(character)),
-        _ => character.to_string(),
-    };
-    Text::from(line).to_string().chars().map(piece).collect()
+    parts.join("\n\n")
 }

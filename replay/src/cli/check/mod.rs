@@ -1,21 +1,20 @@
 //! `replay check`.
 
-mod files;
 mod formats;
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use self::files::ResultFiles;
-pub(super) use self::formats::markdown_text;
-use super::input::{BudgetArgs, TimeoutArgs};
-use super::{Status, terminal};
+use heapreplay_format::Destination;
+
+use super::input::LimitArgs;
+use super::{Status, outputs, terminal};
 use crate::Error;
 use crate::allocator::Allocator;
 use crate::gate::against::Against;
 use crate::gate::{Check, CheckedCorpus, Standard, Standing, baseline, corpus};
+use crate::system::output::{self, Content};
 use crate::verify::{Racing, Subject};
-use crate::worker::Limits;
 
 /// Verify an allocator on some traces, and hold its figures against their baselines
 #[derive(clap::Args)]
@@ -62,9 +61,7 @@ pub(super) struct Args {
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]
-    timeout: TimeoutArgs,
-    #[command(flatten)]
-    budget: BudgetArgs,
+    limits: LimitArgs,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -75,10 +72,6 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0} could not be checked")]
-struct Unchecked(String);
 
 fn parse_shard(text: &str) -> Result<(usize, usize), &'static str> {
     let number = |text: &str| text.trim().parse().ok();
@@ -91,38 +84,50 @@ fn parse_shard(text: &str) -> Result<(usize, usize), &'static str> {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
+    let (junit, markdown) = (args.junit.as_ref(), args.markdown.as_ref());
+    let files = [("--junit", junit), ("--markdown", markdown)];
+    let takes_stdout = outputs::take_stdout(args.json, &files)?;
+    // No earlier pass may stay in a file, even if the corpus is bad or the other file is refused.
     let members = corpus::find(&args.paths);
-    // They are begun even if the corpus is bad, so that no earlier pass stays in them.
-    let files = ResultFiles::begin(args, members.as_deref().unwrap_or_default())?;
+    let found = members.as_deref().unwrap_or_default();
+    let begun = junit.map_or(Ok(()), |it| begin(it, formats::UNFINISHED_JUNIT, found));
+    begun.and(markdown.map_or(Ok(()), |it| begin(it, formats::UNFINISHED_MARKDOWN, found)))?;
     let mut members = members?;
     if let Some((part, parts)) = args.shard {
         members = members.into_iter().skip(part - 1).step_by(parts).collect();
     }
 
     let account = check(args, &members)?;
-    if args.json {
-        terminal::print_json(&account)?;
-    } else if !files.take_stdout() {
-        terminal::print(&account.to_string())?;
+    if !takes_stdout {
+        terminal::show(args.json, &account, ToString::to_string)?;
     }
-    files.finish(&account)?;
-    match account
-        .traces
-        .iter()
-        .find(|trace| trace.standing == Standing::Error)
-    {
-        Some(first) => Err(Unchecked(first.name()).into()),
-        None if account.passed => Ok(Status::Done),
-        None => Ok(Status::Finding),
+    junit.map_or(Ok(()), |it| outputs::write(it, &formats::junit(&account)))?;
+    markdown.map_or(Ok(()), |it| {
+        outputs::write(it, &formats::markdown(&account))
+    })?;
+    let mut traces = account.traces.iter();
+    match traces.find(|it| it.standing == Standing::Error) {
+        Some(first) => Err(Error::new(first.name() + " could not be checked")),
+        None => Ok(Status::finding_if(!account.passed)),
+    }
+}
+
+/// Makes a file of results say that the check did not finish, which holds however it is stopped.
+fn begin(path: &Path, unfinished: &str, members: &[corpus::Member]) -> Result<(), Error> {
+    let mut inputs = Vec::from_iter(members.iter().flat_map(corpus::Member::files));
+    // The gate may read any baseline or settings, wherever they lie.
+    if (path.extension()).is_some_and(|it| it == "baseline" || it == "toml") {
+        inputs.push(path.to_owned());
+    }
+    output::check(path, Content::Report, &inputs)?;
+    match Destination::of(path) {
+        Ok(Destination::File(_)) if path != "-" => outputs::write(path, unfinished),
+        _ => Ok(()),
     }
 }
 
 fn check(args: &Args, members: &[corpus::Member]) -> Result<CheckedCorpus, Error> {
-    let limits = Limits {
-        timeout: args.timeout.timeout,
-        memory: args.budget.bytes(),
-        deadline: None,
-    };
+    let limits = args.limits.get();
     let subject = Subject::in_worker(&args.allocator, limits)?;
     let against = |standard| Against::new([standard, &args.allocator], limits, args.serial);
     let against = args.against.as_ref().map(against).transpose()?;

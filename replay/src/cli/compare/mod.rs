@@ -6,8 +6,10 @@ mod verdict;
 
 use std::path::PathBuf;
 
-pub(super) use self::json::deployment_json;
-use super::input::{BudgetArgs, MachineArgs, TraceArgs, all_processes_by_default};
+use itertools::{Itertools, chain};
+
+pub(super) use self::json::{DeploymentJson, MeasuredRun, deployment_json};
+use super::input::{MachineArgs, TraceArgs, all_processes_by_default};
 use super::measuring::{self, MeasureArgs};
 use super::{Status, terminal};
 use crate::Error;
@@ -43,8 +45,6 @@ pub(super) struct Args {
     #[command(flatten)]
     measuring: MeasureArgs,
     #[command(flatten)]
-    budget: BudgetArgs,
-    #[command(flatten)]
     machine: MachineArgs,
     /// For a launched trial of `tune`: one timed run of each, and no other
     #[arg(long, hide = true)]
@@ -55,21 +55,11 @@ pub(super) struct Args {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
-    let paths = [args.input.path()]
-        .into_iter()
-        .chain(args.more.iter().cloned());
-    let sources = paths.map(|path| {
-        Ok(args
-            .machine
-            .apply(args.budget.apply(args.input.open_at(&path)?)))
-    });
-    let sources = sources.collect::<Result<Vec<_>, Error>>()?;
-    let limits = args.measuring.timeout.limits(&sources[0]);
-    let workers = workers(
-        &args.allocator,
-        &[&Family::ALL.map(Family::name)[..], &OURS].concat(),
-        limits,
-    )?;
+    let paths = chain!([args.input.path()], args.more.clone());
+    let sources = paths.map(|path| args.input.open_at(&path));
+    let sources: Vec<_> = sources.map_ok(|it| args.machine.apply(it)).try_collect()?;
+    let defaults = [&Family::ALL.map(Family::name)[..], &OURS].concat();
+    let workers = workers(&args.allocator, &defaults, args.machine.limits.get())?;
     let timing = if args.memory_only {
         Timing::None
     } else if args.once {
@@ -100,11 +90,7 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
         (several, false) => terminal::print(&text::describe_ranges(several)),
     }?;
     let mut all = comparisons.iter().flat_map(|it| &it.measured);
-    Ok(if all.all(Measured::is_whole) {
-        Status::Done
-    } else {
-        Status::Finding
-    })
+    Ok(Status::finding_if(!all.all(Measured::is_whole)))
 }
 
 /// The allocators that the user named, or else those of the defaults that are installed.

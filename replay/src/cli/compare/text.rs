@@ -1,9 +1,12 @@
 //! A comparison as tables and sentences.
 
-use crate::cli::figures;
+use itertools::{Itertools, chain};
+
 use crate::cli::measuring::{self, bytes, nanos, spread};
-use crate::cli::terminal::Table;
 use crate::compare::{Comparison, Figure, Measured, RangeVerdict, Verdict};
+use crate::report::phrases::{model_mark, name_of, paragraphs};
+use crate::report::table::{Table, figure, known, words};
+use crate::report::{doubts, opening, processes};
 use crate::steps::Summary;
 use crate::units::{Bytes, Count, Seconds, counted};
 
@@ -13,47 +16,42 @@ const CURVE_WIDTH: usize = 16;
 
 pub(super) fn describe(comparison: &Comparison) -> String {
     let verdict = Verdict::new(&comparison.measured);
-    let closing = [
-        measuring::trust_lines(comparison),
-        Vec::from_iter(measuring::saving(comparison)),
-        vec![verdict.to_string()],
-    ]
-    .concat();
-    figures::paragraphs([
+    let (doubts, saving) = (doubts::trust_lines(comparison), opening::saving(comparison));
+    let closing = chain!(doubts, saving, [verdict.to_string()]).join("\n");
+    paragraphs([
         opening(comparison),
         time_table(comparison, &verdict),
         memory_table(comparison, &verdict),
         footnotes(&comparison.measured),
-        figures::process_table(&comparison.summary).unwrap_or_default(),
-        failures(comparison),
-        closing.join("\n").trim_end().to_owned(),
+        processes::text(&comparison.summary),
+        failures(comparison).join("\n"),
+        closing.trim_end().to_owned(),
     ])
 }
 
 pub(super) fn describe_ranges(comparisons: &[Comparison]) -> String {
-    let (verdict, first) = (RangeVerdict::new(comparisons), &comparisons[0].measured);
-    let mut table = Table::new(&["allocator", ">time", ">peak RSS", ">mean RSS"]);
-    for (index, measured) in first.iter().enumerate() {
-        let [time, peak, mean] = Figure::ALL.map(|figure| match verdict.range(index, figure) {
-            None => "-".to_owned(),
-            Some([low, high]) if figure == Figure::Time => {
-                format!("{} to {}", Seconds(low), Seconds(high))
-            }
-            Some([low, high]) => format!("{} to {}", Bytes(low as u64), Bytes(high as u64)),
+    let (verdict, first) = (RangeVerdict::new(comparisons), &comparisons[0]);
+    let rows = first.measured.iter().enumerate().map(|(index, measured)| {
+        let ranges = Figure::ALL.map(|figure| {
+            let range = verdict
+                .range(index, figure)
+                .map(|[low, high]| match figure {
+                    Figure::Time => format!("{} to {}", Seconds(low), Seconds(high)),
+                    _ => format!("{} to {}", Bytes(low as u64), Bytes(high as u64)),
+                });
+            known(name_of(figure), range)
         });
-        table.row(&[
-            &row_name(&comparisons[0].summary, measured),
-            &time,
-            &peak,
-            &mean,
-        ]);
-    }
+        chain!(
+            [words("allocator", row_name(&first.summary, measured))],
+            ranges
+        )
+    });
     let each = comparisons.iter().map(|it| {
         let title = format!("{}: {}", it.source.trace.name(), opening(it));
-        let lines = [vec![title], measuring::trust_lines(it), vec![failures(it)]].concat();
-        lines.join("\n").trim_end().to_owned()
+        chain!([title], doubts::trust_lines(it), failures(it)).join("\n")
     });
-    figures::paragraphs(each.chain([table.render(), footnotes(first), verdict.to_string()]))
+    let (table, footnotes) = (Table::new(rows).text(), footnotes(&first.measured));
+    paragraphs(each.chain([table, footnotes, verdict.to_string()]))
 }
 
 fn opening(comparison: &Comparison) -> String {
@@ -65,23 +63,20 @@ fn opening(comparison: &Comparison) -> String {
         true => format!("the live bytes: {live}"),
         false => format!("the bytes in use: {used}, of {live} asked for"),
     };
-    let mut lines = Vec::from_iter(measuring::service(comparison));
+    let mut lines = Vec::from_iter(opening::service(comparison));
     lines.push(format!(
         "{} from {}. The floor is the peak of {floor}.",
         counted(count, "call"),
         counted(calls.threads, "thread"),
     ));
-    lines.extend(figures::caveats(summary));
+    lines.extend(doubts::caveats(summary));
     let (threaded, serial): (Vec<&Measured>, Vec<&Measured>) =
         all.iter().partition(|it| it.is_on_threads);
     if let Some(first) = threaded.iter().chain(&serial).next() {
         let mut line = format!("Mode: {}.", measuring::mode(summary, first));
         if !threaded.is_empty() && !serial.is_empty() {
-            let names: Vec<String> = serial.iter().map(|it| it.name()).collect();
-            line += &format!(
-                " On one thread, so ranked only with --serial: {}.",
-                names.join(", ")
-            );
+            let names = serial.iter().map(|it| it.name()).join(", ");
+            line += &format!(" On one thread, so ranked only with --serial: {names}.");
         }
         lines.push(line);
     }
@@ -92,94 +87,57 @@ fn opening(comparison: &Comparison) -> String {
 }
 
 fn whole(comparison: &Comparison) -> impl Iterator<Item = (usize, &Measured)> {
-    comparison
-        .measured
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| it.is_whole())
+    let all = comparison.measured.iter().enumerate();
+    all.filter(|(_, it)| it.is_whole())
 }
 
 fn row_name(summary: &Summary, measured: &Measured) -> String {
-    let marks = [
-        (measured.outcome.has_model(summary), " (our model)"),
-        (measured.has_ineffective_setting(), " (!)"),
-        (measured.outcome.has_threads_in_real_time, " (see --pace)"),
-    ];
-    let marks = marks
-        .into_iter()
-        .filter_map(|(holds, mark)| holds.then_some(mark));
-    measured.label() + &marks.collect::<String>()
+    let mut name = measured.label() + model_mark(measured.outcome.has_model(summary));
+    name.extend(measured.has_ineffective_setting().then_some(" (!)"));
+    name.extend((measured.outcome.has_threads_in_real_time).then_some(" (see --pace)"));
+    name
 }
 
 fn time_table(comparison: &Comparison, verdict: &Verdict<'_>) -> String {
-    let mut table = Table::new(&[
-        "allocator",
-        ">time",
-        ">spread",
-        "",
-        ">page faults",
-        ">p50",
-        ">p99",
-        ">p99.9",
-        ">max",
-    ]);
-    for (index, measured) in whole(comparison) {
-        let Some(latency) = measured.latency() else {
-            continue;
-        };
-        let times = measured.samples(Figure::Time);
-        table.row(&[
-            &row_name(&comparison.summary, measured),
-            &Seconds(times.median()),
-            &spread(&times),
-            &verdict.time.mark(index),
-            &Count(measured.memory(|it| it.page_faults).median() as u64),
-            &nanos(latency.p50),
-            &nanos(latency.p99),
-            &nanos(latency.p999),
-            &nanos(latency.max),
-        ]);
-    }
-    table.render_unless_empty()
+    let rows = whole(comparison).filter_map(|(index, it)| {
+        let (times, latency) = (it.samples(Figure::Time), it.latency()?);
+        let faults = it.memory(|it| it.page_faults).median();
+        Some([
+            words("allocator", row_name(&comparison.summary, it)),
+            figure("time", Seconds(times.median())),
+            figure("spread", spread(&times)),
+            words("", verdict.time.mark(index)),
+            figure("page faults", Count(faults as u64)),
+            figure("p50", nanos(latency.p50)),
+            figure("p99", nanos(latency.p99)),
+            figure("p99.9", nanos(latency.p999)),
+            figure("max", nanos(latency.max)),
+        ])
+    });
+    Table::new(rows).text()
 }
 
 fn memory_table(comparison: &Comparison, verdict: &Verdict<'_>) -> String {
-    let [start, end] = comparison.summary.lifetime;
-    let course = match end - start {
+    let summary = &comparison.summary;
+    let course = match summary.lifetime[1] - summary.lifetime[0] {
         0 => "RSS over events".to_owned(),
         micros => format!("RSS over {}", Seconds(micros as f64 / 1e6)),
     };
-    let mut table = Table::new(&[
-        "allocator",
-        ">peak RSS",
-        "",
-        ">mean RSS",
-        "",
-        ">waste",
-        ">final RSS",
-        &course,
-    ]);
-    let top = whole(comparison)
-        .flat_map(|(_, it)| it.curve())
-        .max()
-        .unwrap_or(0);
-    for (index, measured) in whole(comparison) {
-        let waste = match measured.worker.allocator.has_memory() {
-            true => measuring::waste_text(&comparison.summary, measured),
-            false => "-".to_owned(),
-        };
-        table.row(&[
-            &row_name(&comparison.summary, measured),
-            &bytes(&measured.samples(Figure::Peak)),
-            &verdict.peak.mark(index),
-            &bytes(&measured.samples(Figure::Mean)),
-            &verdict.mean.mark(index),
-            &waste,
-            &bytes(&measured.memory(|it| it.memory.last)),
-            &curve(&measured.curve(), top),
-        ]);
-    }
-    table.render_unless_empty()
+    let top = whole(comparison).flat_map(|(_, it)| it.curve()).max();
+    let rows = whole(comparison).map(|(index, it)| {
+        let has_memory = it.worker.allocator.has_memory();
+        [
+            words("allocator", row_name(summary, it)),
+            figure("peak RSS", bytes(&it.samples(Figure::Peak))),
+            words("", verdict.peak.mark(index)),
+            figure("mean RSS", bytes(&it.samples(Figure::Mean))),
+            words("", verdict.mean.mark(index)),
+            known("waste", has_memory.then(|| measuring::waste(summary, it))),
+            figure("final RSS", bytes(&it.memory(|it| it.memory.last))),
+            words(&course, curve(&it.curve(), top.unwrap_or(0))),
+        ]
+    });
+    Table::new(rows).text()
 }
 
 /// Draws some sizes as a short line of text, on a scale from 0 to `top`.
@@ -201,25 +159,21 @@ fn footnotes(all: &[Measured]) -> String {
         format!("(!) {} is left out of the verdict: {causes}", it.name())
     });
     // Whole pages hide small differences, and a heap may clear all of an ample buffer.
-    let footprints = all
+    let adapted = all
         .iter()
-        .filter(|it| it.worker.allocator.adapter().is_some() && it.is_whole());
-    let footprints = footprints.filter_map(|it| {
-        let bytes = Count(it.outcome.peak_footprint?);
-        Some(format!(
-            "The peak footprint of {} is {bytes} bytes.",
-            it.name()
-        ))
+        .filter(|it| it.worker.allocator.adapter().is_some());
+    let footprints = adapted.filter(|it| it.is_whole()).filter_map(|it| {
+        let (name, bytes) = (it.name(), Count(it.outcome.peak_footprint?));
+        Some(format!("The peak footprint of {name} is {bytes} bytes."))
     });
-    lines.chain(footprints).collect::<Vec<_>>().join("\n")
+    lines.chain(footprints).join("\n")
 }
 
-fn failures(comparison: &Comparison) -> String {
-    let lines = comparison.measured.iter().filter_map(|it| {
+fn failures(comparison: &Comparison) -> impl Iterator<Item = String> {
+    comparison.measured.iter().filter_map(|it| {
         let finding = it.outcome.finding.as_ref()?;
         Some(format!("FAILED: {}: {finding}", it.label()))
-    });
-    lines.collect::<Vec<_>>().join("\n")
+    })
 }
 
 #[cfg(test)]

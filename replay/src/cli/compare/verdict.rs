@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use crate::cli::doubts;
 use crate::compare::{Accuracy, Figure, Measured, RangeVerdict, Rank, Ranking, Verdict};
+use crate::report::doubts;
+use crate::report::phrases::{listed, name_of};
 
 fn no_verdict(accuracy: Accuracy) -> String {
     let settled = "Live runs would settle it: `replay tune TRACE -- COMMAND`";
@@ -34,11 +35,12 @@ impl Verdict<'_> {
                 };
                 write!(f, "{only}. Beyond the noise, no other is {better}.")
             }
-            [others @ .., last] => {
-                let (others, time) = (others.join(", "), if is_timed { "time, " } else { "" });
+            several => {
+                let time = if is_timed { "time, " } else { "" };
                 write!(
                     f,
-                    "{others} and {last} tie, in {time}peak RSS and mean RSS."
+                    "{} tie, in {time}peak RSS and mean RSS.",
+                    listed(several)
                 )
             }
         }
@@ -138,21 +140,16 @@ impl fmt::Display for Verdict<'_> {
 impl fmt::Display for RangeVerdict<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Verdict over {} recordings:", self.recordings.len())?;
-        for (figure, words) in [
-            (Figure::Time, "time"),
-            (Figure::Peak, "peak RSS"),
-            (Figure::Mean, "mean RSS"),
-        ] {
+        for figure in Figure::ALL {
+            let words = name_of(figure);
             match &self.names(figure)[..] {
                 [] => {}
                 [only] => write!(f, "\n  {words}: {only}, on every recording.")?,
-                [others @ .., last] => {
-                    let others = others.join(", ");
-                    write!(
-                        f,
-                        "\n  {words}: no winner, as the ranges do not tell {others} and {last} apart."
-                    )?;
-                }
+                several => write!(
+                    f,
+                    "\n  {words}: no winner, as the ranges do not tell {} apart.",
+                    listed(several)
+                )?,
             }
         }
         if let Some(accuracy) = self.withheld() {

@@ -5,16 +5,16 @@ mod words;
 use std::path::PathBuf;
 
 use heapreplay_format::Trace;
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::sites::{SiteArgs, site_json};
-use super::usage::Misuse;
-use super::{Status, figures, terminal};
+use super::input::parse_percent;
+use super::sites::SiteArgs;
+use super::{Status, outputs, terminal};
 use crate::Error;
-use crate::diff::{DiffSide, TraceDiff};
-use crate::report::difference;
+use crate::diff::{Changed, ChangedPool, DiffSide, TraceDiff};
+use crate::report::{NamedSite, difference};
 use crate::sites::profile::is_profile;
-use crate::sites::{Matched, Totals};
+use crate::sites::{Site, Totals};
 use crate::system::output::{self, Content};
 
 /// Show what changed between two traces, and at which call sites
@@ -48,90 +48,57 @@ pub(super) struct Args {
     json: bool,
 }
 
-fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let percent = text.trim().trim_end_matches('%').trim_end().parse().ok();
-    (percent.filter(|it: &f64| it.is_finite() && *it >= 0.0)).ok_or("give a percentage, as in 2.5")
+/// The names are JSON keys.
+#[derive(Serialize)]
+struct DiffResult<'a> {
+    passed: Option<bool>,
+    #[serde(flatten)]
+    traces: Changed<&'a DiffSide>,
+    pools: Vec<ChangedPool<'a>>,
+    /// The largest changes. None unless both traces have stacks.
+    sites: Option<Vec<NamedSite<'a, Changed<Totals>>>>,
+    #[serde(skip)]
+    sites_changed: usize,
 }
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
-    let (inputs, outputs) = ([&args.before, &args.after], [&args.output, &args.markdown]);
-    let mut printed = usize::from(args.json);
-    for path in outputs.into_iter().flatten() {
+    let inputs = [&args.before, &args.after];
+    let (page, markdown) = (args.output.as_ref(), args.markdown.as_ref());
+    for path in page.into_iter().chain(markdown) {
         output::check(path, Content::Report, &inputs)?;
-        printed += usize::from(output::is_stdout(path));
     }
-    match outputs {
-        _ if printed > 1 => return Err(Misuse::SeveralPrinted("--json, --markdown and -o").into()),
-        [Some(page), Some(markdown)] if output::is_same(page, markdown) => {
-            return Err(Misuse::SharedFile("the page and the Markdown").into());
-        }
-        _ if inputs.iter().any(|it| is_profile(it)) => return Err(Misuse::DiffOfProfiles.into()),
-        _ => {}
+    let takes_stdout = outputs::take_stdout(args.json, &[("-o", page), ("--markdown", markdown)])?;
+    if inputs.iter().any(|it| is_profile(it)) {
+        let misuse = "diff needs traces; for profiles, use `replay profile AFTER --since BEFORE`";
+        return Err(Error::new(misuse));
     }
-    let [before, after] = inputs.map(Trace::open);
+    let (before, after) = (Trace::open(&args.before)?, Trace::open(&args.after)?);
     let read = |trace: Trace| DiffSide::read(trace.with_only_pools(&args.pools)?);
-    let (before, after) = (before?, after?);
     let difference = TraceDiff([read(before)?, read(after)?]);
     let sites = difference.sites(args.sites.depth);
-    let (sites, top) = (sites.as_deref(), args.sites.top);
+    let top = sites.iter().flatten().take(args.sites.top);
+    let top = top.map(|(frames, it)| NamedSite::new(Site::from_iter(frames), Changed::from(*it)));
     let verdict = args.fail_over.map(|it| (it, difference.judge(it)));
-    let passed = (verdict.as_ref()).map(|(_, it)| it.as_ref().is_ok_and(|it| !it.contains(&true)));
-    let words = words::describe(&difference, sites, top, verdict.as_ref());
+    let result = DiffResult {
+        passed: verdict
+            .as_ref()
+            .map(|(_, it)| matches!(it, Ok([false, false]))),
+        traces: difference.0.each_ref().into(),
+        pools: difference.pools(),
+        sites: sites.is_some().then(|| top.collect()),
+        sites_changed: sites.as_ref().map_or(0, Vec::len),
+    };
+    let words = words::describe(&result, verdict.as_ref());
 
-    if let Some(path) = &args.output {
-        output::write_file(path, |file| {
-            difference::write(&difference, &words, file).map_err(Error::io(path.display()))
-        })?;
+    if let Some(path) = page {
+        outputs::write(path, &difference::page(&difference, &words)?)?;
     }
-    if let Some(path) = &args.markdown {
-        let text = words::markdown(&words);
-        output::write_file(path, |file| {
-            writeln!(file, "{text}").map_err(Error::io(path.display()))
-        })?;
+    if let Some(path) = markdown {
+        outputs::write(path, &words::markdown(&words))?;
     }
-    if args.json {
-        terminal::print_json(&to_json(&difference, sites, top, passed))?;
-    } else if printed == 0 {
-        terminal::print(&words::text(&words))?;
+    if !takes_stdout {
+        terminal::show(args.json, &result, |_| words::text(&words))?;
     }
     verdict.map(|(_, it)| it).transpose()?;
-    Ok(match passed {
-        Some(false) => Status::Finding,
-        _ => Status::Done,
-    })
-}
-
-fn to_json(
-    difference: &TraceDiff,
-    sites: Option<&[Matched<Totals>]>,
-    top: usize,
-    passed: Option<bool>,
-) -> Value {
-    let [before, after] = difference.0.each_ref().map(|it| {
-        let (summary, heap) = (&it.summary, &it.summary.recording);
-        let first = figures::TraceJson::new(&it.source, summary);
-        let second = json!({
-            "events": summary.events,
-            "peak_heap_bytes": heap.peak_bytes(),
-            "mean_heap_bytes": it.mean_heap_bytes(),
-            "service": it.service,
-            "logged_footprint_bytes": summary.logged_footprint,
-        });
-        json!(figures::Both { first, second })
-    });
-    let pools = (difference.pools().into_iter())
-        .map(|(name, [before, after])| json!({ "name": name, "before": before, "after": after }));
-    let site = |(frames, [before, after]): &Matched<Totals>| {
-        site_json(
-            &frames.iter().collect(),
-            json!({ "before": before, "after": after }),
-        )
-    };
-    json!({
-        "passed": passed,
-        "before": before,
-        "after": after,
-        "pools": Vec::from_iter(pools),
-        "sites": sites.map(|all| Vec::from_iter(all.iter().take(top).map(site))),
-    })
+    Ok(Status::finding_if(result.passed == Some(false)))
 }

@@ -2,30 +2,34 @@
 
 use serde::Serialize;
 
-use crate::cli::compare::deployment_json;
-use crate::cli::{figures, measuring};
+use crate::cli::compare::{DeploymentJson, deployment_json};
+use crate::cli::measuring;
 use crate::compare::{Figure, Verdict};
-use crate::report::{Analysis, Footprint, NamedSite, Observation, PoolRow, Row};
+use crate::engine::Reported;
+use crate::report::doubts::Trust;
+use crate::report::{Analysis, Footprint, NamedSite, Observation, PoolRow, Row, Survivors};
+use crate::sites::Totals;
+use crate::steps::TraceFacts;
 
 const SITES_LISTED: usize = 100;
 
 #[derive(Serialize)]
-struct ReportObject<'a, Counts, Deploy, Site, Row> {
+struct ReportObject<'a> {
     #[serde(flatten)]
-    counts: Counts,
+    trace: TraceFacts,
     stacks: bool,
     report_notes: Vec<String>,
     peak_used_bytes: u64,
     smallest: Vec<String>,
     leanest: Vec<String>,
-    deploy: Option<Deploy>,
-    peak_sites: Option<Vec<Site>>,
+    deploy: Option<DeploymentJson>,
+    peak_sites: Option<Vec<NamedSite<'a, Totals>>>,
     pools: Vec<PoolRow>,
     real_run: Option<RealRun>,
-    as_recorded: Option<Row>,
-    results: Vec<Row>,
+    as_recorded: Option<RowObject<'a>>,
+    results: Vec<RowObject<'a>>,
     #[serde(flatten)]
-    trust: measuring::Trust<'a>,
+    trust: Trust,
 }
 
 #[derive(Serialize)]
@@ -41,7 +45,7 @@ pub(super) fn of(analysis: &Analysis) -> impl Serialize {
     let (replays, logged): (Vec<_>, Vec<_>) =
         analysis.rows.iter().partition(|row| row.measured.is_some());
     ReportObject {
-        counts: figures::TraceJson::new(&comparison.source, &comparison.summary),
+        trace: TraceFacts::new(&comparison.source, &comparison.summary),
         stacks: analysis.has_stacks(),
         report_notes: analysis.notes(),
         peak_used_bytes: comparison.summary.peak_used_bytes,
@@ -50,19 +54,19 @@ pub(super) fn of(analysis: &Analysis) -> impl Serialize {
         deploy: verdict.choice().and_then(deployment_json),
         peak_sites: analysis.has_stacks().then(|| listed(analysis.peak_sites())),
         pools: analysis.pools(analysis.pool_replays().next()),
-        real_run: analysis.real_run().map(|it| RealRun {
-            peak_bytes: it.peak,
-            mean_bytes: it.mean,
-            curve: it.curve,
+        real_run: analysis.real_run.as_ref().map(|it| RealRun {
+            peak_bytes: it.seen.usage.peak,
+            mean_bytes: it.seen.usage.mean,
+            curve: it.seen.usage.curve.clone(),
         }),
         as_recorded: logged.first().map(|it| row(analysis, it)),
         results: replays.iter().map(|it| row(analysis, it)).collect(),
-        trust: measuring::trust_json(comparison),
+        trust: measuring::trust_with_warnings(comparison),
     }
 }
 
 #[derive(Serialize)]
-struct RowObject<'a, Pins, Finding> {
+struct RowObject<'a> {
     allocator: Option<String>,
     label: &'a str,
     footprint: Footprint,
@@ -72,12 +76,13 @@ struct RowObject<'a, Pins, Finding> {
     mean_rss_bytes: Option<u64>,
     curve: Option<&'a Vec<u64>>,
     pools: Option<Vec<PoolRow>>,
-    pinning: Option<Pins>,
-    finding: Option<Finding>,
+    pinning: Option<PinningObject<'a>>,
+    finding: Option<Reported>,
 }
 
-fn row<'a>(analysis: &'a Analysis, row: &'a Row) -> impl Serialize + use<'a> {
-    let (seen, measured) = (row.seen.as_ref().ok(), analysis.measured(row));
+fn row<'a>(analysis: &'a Analysis, row: &'a Row) -> RowObject<'a> {
+    let (finding, measured) = (row.outcome.finding.as_ref(), analysis.measured(row));
+    let seen = finding.is_none().then_some(&row.seen);
     let resident = |figure| seen.and(measured).map(|it| it.median(figure) as u64);
     let has_pools = analysis.pool_replays().any(|it| std::ptr::eq(it, row));
     RowObject {
@@ -91,7 +96,7 @@ fn row<'a>(analysis: &'a Analysis, row: &'a Row) -> impl Serialize + use<'a> {
         curve: seen.map(|seen| &seen.usage.curve),
         pools: has_pools.then(|| analysis.pools(Some(row))),
         pinning: seen.map(|seen| pinning(analysis, seen)),
-        finding: row.seen.as_ref().err().map(|finding| finding.reported()),
+        finding: finding.map(|it| it.reported()),
     }
 }
 
@@ -125,17 +130,17 @@ fn peak(row: &Row, seen: &Observation) -> PeakObject {
 }
 
 #[derive(Serialize)]
-struct PinningObject<Site> {
+struct PinningObject<'a> {
     event: u64,
     seconds: f64,
     pinned_bytes: u64,
     used_page_bytes: u64,
     mean_pinned_bytes: u64,
     other_pinned_bytes: u64,
-    sites: Vec<Site>,
+    sites: Vec<NamedSite<'a, Survivors>>,
 }
 
-fn pinning<'a>(analysis: &'a Analysis, seen: &'a Observation) -> impl Serialize + use<'a> {
+fn pinning<'a>(analysis: &'a Analysis, seen: &'a Observation) -> PinningObject<'a> {
     let all = analysis.pinning_sites(seen);
     let others = all.iter().skip(SITES_LISTED);
     PinningObject {

@@ -5,13 +5,12 @@ mod text;
 
 use std::path::PathBuf;
 
-use super::input::{BudgetArgs, MachineArgs, TimeoutArgs, TraceArgs, all_processes_by_default};
-use super::usage::Misuse;
-use super::{Status, compare, figures, measuring, processes, terminal};
+use super::input::{MachineArgs, TraceArgs, all_processes_by_default};
+use super::{Status, compare, outputs, terminal};
 use crate::Error;
-use crate::allocator::{Allocator, Family};
-use crate::report::{self, Analysis, MAX_ALLOCATORS, Opening, TraceSurvey, page};
-use crate::steps::Source;
+use crate::allocator::Allocator;
+use crate::report::escape::plain;
+use crate::report::{self, Analysis, TraceSurvey, opening, page};
 use crate::system::output;
 
 /// Explain where the memory goes, and write one self-contained page
@@ -33,11 +32,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "EVENT", value_parser = parse_event)]
     pins_at: Option<u64>,
     #[command(flatten)]
-    budget: BudgetArgs,
-    #[command(flatten)]
     machine: MachineArgs,
-    #[command(flatten)]
-    timeout: TimeoutArgs,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -58,30 +53,17 @@ fn parse_event(text: &str) -> Result<u64, String> {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
-    let takes_stdout = args.output.as_deref().is_some_and(output::is_stdout);
-    if takes_stdout && args.json {
-        return Err(Misuse::PageAndJsonPrinted.into());
-    }
-    let allocators = without_repeats(&args.allocator);
-    if allocators.len() > MAX_ALLOCATORS {
-        return Err(Misuse::TooManyAllocators(MAX_ALLOCATORS).into());
-    }
-    if allocators.iter().any(|allocator| !allocator.has_memory()) {
-        return Err(Misuse::ReportOnControl.into());
-    }
+    let takes_stdout = outputs::take_stdout(args.json, &[("-o", args.output.as_ref())])?;
+    let allocators = report::allocators_among(&args.allocator)?;
     if let Some(path) = &args.output {
         output::check(path, output::Content::Report, &[args.input.path()])?;
     }
-    let source = args.machine.apply(args.budget.apply(args.input.open()?));
-    let analysis = analyse(args, &allocators, &source)?;
-    let mut opening = opening(&analysis);
+    let analysis = analyse(args, &allocators)?;
+    let mut opening = opening::of(&analysis);
     let text = text::describe(&analysis, &opening);
     if let Some(path) = &args.output {
         terminal::add_warnings_to(&mut opening.caveats);
-        let processes = processes::by_peak(&analysis.comparison.summary, analysis.process.chosen);
-        output::write_file(path, |file| {
-            page::write(&analysis, &opening, processes, file).map_err(Error::io(path.display()))
-        })?;
+        outputs::write(path, &page::render(&analysis, &opening)?)?;
     }
     if args.json {
         terminal::print_json(&json::of(&analysis))?;
@@ -92,57 +74,22 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
             None => "\nFor the charts, add -o report.html.".to_owned(),
         });
     }
-    Ok(if analysis.rows.iter().any(|row| row.seen.is_err()) {
-        Status::Finding
-    } else {
-        Status::Done
-    })
+    Ok(Status::finding_if(
+        analysis.observed().count() < analysis.rows.len(),
+    ))
 }
 
-/// Two rows of one name could not be told apart, and would tie with each other.
-fn without_repeats(given: &[Allocator]) -> Vec<Allocator> {
-    // The case of a path or a variable matters, but not that of a well-known name.
-    let key = |allocator: &Allocator| match allocator.to_string() {
-        name if name.contains(['/', '.', ':']) => name,
-        name => name.to_ascii_lowercase(),
-    };
-    let mut allocators: Vec<Allocator> = Vec::new();
-    for allocator in given {
-        if allocators.iter().any(|it| key(it) == key(allocator)) {
-            tracing::warn!("-a {allocator} is given more than once, and is shown once");
-        } else {
-            allocators.push(allocator.clone());
-        }
-    }
-    allocators
-}
-
-fn analyse(args: &Args, allocators: &[Allocator], source: &Source) -> Result<Analysis, Error> {
-    let limits = args.timeout.limits(source);
+fn analyse(args: &Args, allocators: &[Allocator]) -> Result<Analysis, Error> {
+    let source = args.machine.apply(args.input.open()?);
+    let limits = args.machine.limits.get();
     let mut workers = compare::workers(allocators, &[], limits)?;
     let spinner = terminal::spinner().with_message("reading");
-    let (survey, translation) = TraceSurvey::take(source)?;
+    let (survey, translation) = TraceSurvey::take(&source)?;
     if workers.is_empty() {
-        let defaults = match survey.has_pool_classes() {
-            true => vec!["recorded"],
-            false => [&Family::ALL.map(Family::name)[..], &["mvff"]].concat(),
-        };
+        let defaults = survey.default_allocators();
         workers = spinner.suspend(|| compare::workers(&[], &defaults, limits))?;
     }
     Analysis::new(survey, &translation, &workers, args.pins_at, &|name| {
-        spinner.set_message(terminal::plain(&format!("replaying on {name}")));
+        spinner.set_message(plain(&format!("replaying on {name}")));
     })
-}
-
-fn opening(analysis: &Analysis) -> Opening {
-    let (comparison, mut opening) = (&analysis.comparison, report::opening::of(analysis));
-    opening.service = measuring::service(comparison);
-    opening.sentences.extend(measuring::saving(comparison));
-    opening.caveats = [
-        figures::caveats(&comparison.summary),
-        measuring::trust_lines(comparison),
-        analysis.notes(),
-    ]
-    .concat();
-    opening
 }

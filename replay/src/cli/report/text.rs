@@ -1,97 +1,77 @@
 //! A report as sentences and tables for the terminal.
 
-use crate::cli::figures::{self, ROWS_SHOWN};
-use crate::cli::terminal::{self, Table};
-use crate::report::{Analysis, Opening};
+use itertools::{Itertools, chain};
+
+use crate::report::phrases::{model_mark, paragraphs};
+use crate::report::table::{ROWS_SHOWN, Table, figure, known, words};
+use crate::report::{Analysis, Opening, PoolRow, processes};
 use crate::units::Bytes;
 
 const SITES_SHOWN: usize = 5;
 
 pub(super) fn describe(analysis: &Analysis, opening: &Opening) -> String {
-    let failures = analysis
-        .failures(analysis.comparison.source.trace.name())
-        .map(|it| {
-            let command = it.command.unwrap_or_default();
-            format!(
-                "FAILED: {}: {}\nTo see why: {command}",
-                it.label, it.finding
-            )
-        });
-    let pinners = analysis.foremost().and_then(|(row, seen)| {
-        let mut table = analysis.pinning_site_table(seen, SITES_SHOWN);
-        table.title = format!("Sites that pin pages ({})", row.label);
-        (!table.rows.is_empty()).then(|| terminal::render(&table))
+    let trace = analysis.comparison.source.trace.name();
+    let mut failures = analysis.failures(trace).map(|it| {
+        let (label, command) = (it.label, it.command.unwrap_or_default());
+        format!("FAILED: {label}: {}\nTo see why: {command}", it.finding)
     });
-    figures::paragraphs([
+    let pinners = |row| analysis.pinning_site_table(row, SITES_SHOWN).text();
+    paragraphs([
         opening.service.clone().unwrap_or_default(),
-        [std::slice::from_ref(&opening.headline), &opening.sentences]
-            .concat()
-            .join("\n"),
+        chain!([&opening.headline], &opening.sentences).join("\n"),
         opening.caveats.join("\n"),
         memory_table(analysis),
-        terminal::render(&analysis.program_table()),
+        analysis.program_table().text(),
         pool_table(analysis),
-        terminal::render(&analysis.peak_site_table(SITES_SHOWN)),
-        terminal::render(&analysis.pinning_table()),
-        pinners.unwrap_or_default(),
+        analysis.peak_site_table(SITES_SHOWN).text(),
+        analysis.pinning_table().text(),
+        analysis.foremost().map(pinners).unwrap_or_default(),
         analysis.stack_advice().unwrap_or_default(),
-        figures::process_table(&analysis.comparison.summary).unwrap_or_default(),
-        Vec::from_iter(failures).join("\n"),
+        processes::text(&analysis.comparison.summary),
+        failures.join("\n"),
     ])
 }
 
-fn known(bytes: Option<u64>) -> String {
-    bytes.map_or("-".to_owned(), |bytes| Bytes(bytes).to_string())
-}
-
 fn memory_table(analysis: &Analysis) -> String {
-    let titles = "|footprint|>peak||>mean||>waste|>live|>rounding|>holes|>free pages";
-    let mut table = Table::new(&Vec::from_iter(titles.split('|')));
-    for row in analysis.standings().iter().flat_map(|group| &group.rows) {
-        let [live, rounding, holes, free_pages] = row.parts.map(known);
-        table.row(&[
-            &row.label,
-            &row.footprint.meaning(),
-            &Bytes(row.peak),
-            &row.marks[0],
-            &Bytes(row.mean),
-            &row.marks[1],
-            &row.waste().map_or("-".to_owned(), |(bytes, share)| {
-                format!("{bytes} ({share})")
-            }),
-            &live,
-            &rounding,
-            &holes,
-            &free_pages,
-        ]);
-    }
-    table.render_unless_empty()
+    let rows = analysis.standings().into_iter().flat_map(|it| it.rows);
+    let rows = rows.map(|row| {
+        let [live, rounding, holes, free_pages] = row.parts.map(|it| it.map(Bytes));
+        let waste = row
+            .waste()
+            .map(|(bytes, share)| format!("{bytes} ({share})"));
+        [
+            words("", &row.label),
+            words("footprint", row.footprint.meaning()),
+            figure("peak", Bytes(row.seen.usage.peak)),
+            words("", row.marks[0]),
+            figure("mean", Bytes(row.seen.usage.mean)),
+            words("", row.marks[1]),
+            known("waste", waste),
+            known("live", live),
+            known("rounding", rounding),
+            known("holes", holes),
+            known("free pages", free_pages),
+        ]
+    });
+    Table::new(rows).text()
 }
 
 fn pool_table(analysis: &Analysis) -> String {
     let pools = analysis.worst_pools(analysis.pool_replays().next());
-    let mut table = Table::new(&[
-        "pool",
-        ">peak live",
-        ">footprint",
-        ">ratio",
-        ">logged",
-        "class",
-    ]);
-    for pool in pools.iter().take(ROWS_SHOWN) {
-        let model = if pool.is_model { " (our model)" } else { "" };
-        table.row(&[
-            &pool.name,
-            &Bytes(pool.peak_live_bytes),
-            &known(pool.peak_footprint_bytes),
-            &pool.ratio.map_or("-".to_owned(), |it| format!("{it:.2}")),
-            &known(pool.logged_footprint_bytes),
-            &format!("{}{model}", pool.class.as_deref().unwrap_or("-")),
-        ]);
-    }
+    let rows = pools.iter().map(|row @ PoolRow { pool, .. }| {
+        let class = pool.class.as_deref().unwrap_or("-");
+        [
+            words("pool", &row.name),
+            figure("peak live", Bytes(pool.peak_live_bytes)),
+            known("footprint", pool.peak_footprint_bytes.map(Bytes)),
+            known("ratio", row.ratio.map(|it| format!("{it:.2}"))),
+            known("logged", pool.logged_footprint_bytes.map(Bytes)),
+            words("class", class.to_owned() + model_mark(pool.is_model)),
+        ]
+    });
     let more = match pools.len() > ROWS_SHOWN {
         true => "\nThese pools waste most; --json lists the rest.",
         false => "",
     };
-    table.render_unless_empty() + more
+    Table::new(rows.take(ROWS_SHOWN)).text() + more
 }

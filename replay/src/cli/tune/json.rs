@@ -1,21 +1,25 @@
 //! A tuning as JSON. The names of the fields are its keys.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::text;
 use crate::Error;
-use crate::cli::figures::{Both, EnvironmentJson, TraceJson};
+use crate::cli::compare::MeasuredRun;
 use crate::cli::{measuring, terminal};
 use crate::compare::{Figure, Service};
 use crate::engine::Reported;
+use crate::report::doubts::Trust;
 use crate::sites::Frame;
+use crate::steps::TraceFacts;
 use crate::tune::{Choice, Confirmation, LiveVerdict, Saving, Tradeoff, Tuning};
 
 /// The first trace's results, or else those of the live runs, with the keys that hold for all.
 #[derive(Serialize)]
-struct TuningJson<'a, Trace> {
+struct TuningJson<'a> {
     #[serde(flatten)]
-    first: &'a Trace,
+    first: &'a TradeoffJson<'a>,
     goal: Figure,
     recommends_change: bool,
     settings: Vec<SettingJson<'a>>,
@@ -27,7 +31,7 @@ struct TuningJson<'a, Trace> {
     tried: usize,
     finished: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    recordings: Option<&'a [Trace]>,
+    recordings: Option<&'a [TradeoffJson<'a>]>,
     /// The choices of a search by live runs that followed one by replays.
     #[serde(skip_serializing_if = "Option::is_none")]
     live_choices: Option<&'a [Choice]>,
@@ -53,33 +57,34 @@ struct FailureJson<'a> {
     finding: Reported,
 }
 
-/// One of the two, whichever kind of run was made.
 #[derive(Serialize)]
-#[serde(untagged)]
-enum Made<Replayed, Live> {
-    Replayed(Replayed),
-    Live(Live),
-}
-
-#[derive(Serialize)]
-struct TradeoffJson<'a, Run> {
+struct TradeoffJson<'a> {
     #[serde(flatten)]
-    origin: Made<Both<TraceJson<'a>, measuring::Trust<'a>>, UntracedJson>,
-    best: Both<Made<Run, &'a Choice>, DeployedJson>,
-    recorded: Made<Run, &'a Choice>,
+    trace: Option<TraceFacts>,
+    #[serde(flatten)]
+    trust: Option<Trust>,
+    /// That of live runs. A trace has it in its `trust`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    service: Option<Service>,
+    best: BestJson<'a>,
+    recorded: SetupJson<'a>,
     choices: &'a [Choice],
     program_seconds: f64,
     allowed_seconds: f64,
 }
 
 #[derive(Serialize)]
-struct UntracedJson {
-    service: Option<Service>,
+#[serde(untagged)]
+enum SetupJson<'a> {
+    Replayed(Box<MeasuredRun>),
+    Live(&'a Choice),
 }
 
 #[derive(Serialize)]
-struct DeployedJson {
-    environment: Option<EnvironmentJson>,
+struct BestJson<'a> {
+    #[serde(flatten)]
+    setup: SetupJson<'a>,
+    environment: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Serialize)]
@@ -122,67 +127,48 @@ pub(super) fn print(tuning: &Tuning) -> Result<(), Error> {
         savings: &it.savings,
     });
     let lines = answer.deployment.iter().flat_map(|it| &it.line);
+    let live = tuning.decisive().unwrap_or(tuning).live.as_ref();
+    let caveats = tuning.stages().flat_map(|it| &it.caveats);
+    let last_choices = &tuning.tradeoffs[0].choices[..];
     terminal::print_json(&TuningJson {
         first: &traces[0],
         goal: tuning.goal,
         recommends_change: answer.recommends_change(),
         settings: settings.collect(),
         unset: lines.flat_map(|it| &it.removed).collect(),
-        live: tuning
-            .decisive()
-            .unwrap_or(tuning)
-            .live
-            .as_ref()
-            .or(first.live.as_ref())
-            .map(of_live),
+        live: live.or(first.live.as_ref()).map(of_live),
         advice: advice.collect(),
         failures: failures.collect(),
-        caveats: tuning
-            .stages()
-            .flat_map(|it| &it.caveats)
-            .map(text::caveat)
-            .collect(),
+        caveats: caveats.map(text::caveat).collect(),
         tried: tuning.stages().map(|it| it.tried).sum(),
         finished: tuning.stages().all(|it| it.is_finished),
         recordings: (traces.len() > 1).then_some(&traces[..]),
-        live_choices: tuning
-            .earlier
-            .is_some()
-            .then_some(&tuning.tradeoffs[0].choices[..]),
+        live_choices: tuning.earlier.is_some().then_some(last_choices),
     })
 }
 
-fn of_tradeoff<'a>(
-    answer: &Tuning,
-    tradeoff: &'a Tradeoff,
-) -> Result<impl Serialize + use<'a>, Error> {
-    let run = |index: usize| match &tradeoff.comparison {
-        Some(it) => measuring::json(it, &it.measured[index]).map(Made::Replayed),
-        None => Ok(Made::Live(&tradeoff.choices[index])),
+fn of_tradeoff<'a>(answer: &Tuning, tradeoff: &'a Tradeoff) -> Result<TradeoffJson<'a>, Error> {
+    let comparison = tradeoff.comparison.as_ref();
+    let setup = |index: usize| match comparison {
+        Some(it) => {
+            MeasuredRun::new(it, &it.measured[index]).map(|it| SetupJson::Replayed(it.into()))
+        }
+        None => Ok(SetupJson::Live(&tradeoff.choices[index])),
     };
-    let environment = match &answer.deployment {
-        Some(it) => it
-            .line
-            .as_ref()
-            .ok()
-            .map(|line| line.variables.iter().cloned().collect()),
-        None => Some(EnvironmentJson::new()),
+    let environment = match answer.deployment.as_ref().map(|it| &it.line) {
+        Some(Ok(line)) => Some(line.variables.iter().cloned().collect()),
+        Some(Err(_)) => None,
+        None => Some(BTreeMap::new()),
     };
     Ok(TradeoffJson {
-        origin: match &tradeoff.comparison {
-            Some(it) => Made::Replayed(Both {
-                first: TraceJson::new(&it.source, &it.summary),
-                second: measuring::trust_json(it),
-            }),
-            None => Made::Live(UntracedJson {
-                service: tradeoff.service(),
-            }),
+        trace: comparison.map(|it| TraceFacts::new(&it.source, &it.summary)),
+        trust: comparison.map(measuring::trust_with_warnings),
+        service: tradeoff.service().filter(|_| comparison.is_none()),
+        best: BestJson {
+            setup: setup(tradeoff.best())?,
+            environment,
         },
-        best: Both {
-            first: run(tradeoff.best())?,
-            second: DeployedJson { environment },
-        },
-        recorded: run(0)?,
+        recorded: setup(0)?,
         choices: &tradeoff.choices,
         program_seconds: tradeoff.program_seconds,
         allowed_seconds: tradeoff.allowed_seconds,

@@ -8,19 +8,21 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use itertools::{Itertools, chain};
+
 use super::input::{
-    BudgetArgs, MachineArgs, TimeoutArgs, TraceArgs, all_processes_by_default, parse_seconds,
+    MachineArgs, TraceArgs, all_processes_by_default, parse_percent, parse_seconds,
 };
-use super::usage::Misuse;
-use super::{Status, terminal};
+use super::{Status, outputs, terminal};
 use crate::Error;
 use crate::allocator::{Allocator, Setting};
 use crate::compare::Figure;
+use crate::report::escape::plain;
 use crate::report::{tradeoff, tuned_trace};
 use crate::system::{interrupt, output};
 use crate::tune::{self, Launcher, LiveCommand, TuneRequest, TunedTrace, Tuning};
 use crate::verify::history;
-use crate::worker::{Limits, Worker};
+use crate::worker::Worker;
 
 /// Find the allocator and the settings to deploy
 #[derive(clap::Args)]
@@ -51,7 +53,7 @@ pub(super) struct Args {
         ignore_case = true,
         hide_possible_values = true
     )]
-    goal: Goal,
+    goal: Figure,
     /// The most that may be added to the program's CPU time
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = parse_percent)]
     max_slowdown: f64,
@@ -68,10 +70,6 @@ pub(super) struct Args {
     #[arg(long, value_name = "CMD", requires = "trace")]
     launcher: Option<Launcher>,
     #[command(flatten)]
-    timeout: TimeoutArgs,
-    #[command(flatten)]
-    budget: BudgetArgs,
-    #[command(flatten)]
     machine: MachineArgs,
     /// Write the trade-off of memory against time as a page with a chart
     #[arg(short, long, value_name = "FILE")]
@@ -84,16 +82,6 @@ pub(super) struct Args {
     command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Goal {
-    /// Resident memory, averaged over time
-    Mean,
-    /// The most resident memory
-    Peak,
-    /// The allocator's time
-    Time,
-}
-
 fn trace_or_command(argument: clap::Arg) -> clap::Arg {
     match argument.get_id().as_str() {
         "trace" => argument.required(false).required_unless_present("command"),
@@ -103,21 +91,9 @@ fn trace_or_command(argument: clap::Arg) -> clap::Arg {
     }
 }
 
-/// As a fraction.
-fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let percent = text.trim().trim_end_matches('%').trim_end().parse().ok();
-    let percent = percent.filter(|it: &f64| it.is_finite() && *it >= 0.0);
-    percent
-        .map(|it| it / 100.0)
-        .ok_or("give a percentage from 0 up, as in 10")
-}
-
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     let describe = |tuning: &Tuning| text::describe(tuning, !args.command.is_empty());
-    let takes_stdout = args.output.as_deref().is_some_and(output::is_stdout);
-    if takes_stdout && args.json {
-        return Err(Misuse::PageAndJsonPrinted.into());
-    }
+    let takes_stdout = outputs::take_stdout(args.json, &[("-o", args.output.as_ref())])?;
     if let Some(path) = &args.output {
         let (traces, command) = (args.more.clone(), output::inputs_of(&args.command));
         let inputs = [vec![args.input.path()], traces, command].concat();
@@ -127,10 +103,10 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     if let Some(path) = &args.output {
         let mut opening = text::page_opening(&result, !args.command.is_empty());
         terminal::add_warnings_to(&mut opening.caveats);
-        output::write_file(path, |file| {
-            tradeoff::write(&result, &opening, &describe(&result), file)
-                .map_err(Error::io(path.display()))
-        })?;
+        outputs::write(
+            path,
+            &tradeoff::page(&result, &opening, &describe(&result))?,
+        )?;
     }
     if args.json {
         json::print(&result)?;
@@ -145,47 +121,32 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
 }
 
 fn search(args: &Args) -> Result<Tuning, Error> {
-    let (start, program) = (
-        Instant::now(),
-        LiveCommand::new(&args.command, args.load.as_deref())?,
-    );
+    let (start, limits) = (Instant::now(), args.machine.limits.get());
+    let program = LiveCommand::new(&args.command, args.load.as_deref())?;
     let spinner = terminal::spinner().with_message("translating");
-    let progress = |doing: &str| spinner.set_message(terminal::plain(doing));
-    let paths = [args.input.path()]
-        .into_iter()
-        .filter(|it| !it.as_os_str().is_empty())
-        .chain(args.more.iter().cloned());
-    let subjects = paths.enumerate().map(|(index, path)| {
-        let source = args
-            .machine
-            .apply(args.budget.apply(args.input.open_at(&path)?));
-        let ranking = (index == 0).then(|| args.timeout.limits(&source));
-        tuned_trace::prepare(&source, path, ranking)
-            .map_err(|it| history::explain_error(&source, it))
-    });
+    let progress = |doing: &str| spinner.set_message(plain(doing));
+    let first = Some(args.input.path()).filter(|it| !it.as_os_str().is_empty());
+    let subjects = chain!(first, args.more.clone())
+        .enumerate()
+        .map(|(index, path)| {
+            let source = args.machine.apply(args.input.open_at(&path)?);
+            let ranking = (index == 0).then_some(limits);
+            tuned_trace::prepare(&source, path, ranking)
+                .map_err(|it| history::explain_error(&source, it))
+        });
     let subjects = subjects.collect::<Result<Vec<_>, Error>>()?;
     let has_pools = subjects.first().is_some_and(TunedTrace::is_pool_log)
         || !args.allocator.iter().all(Allocator::is_malloc);
     if program.is_some() && has_pools {
-        return Err(Misuse::LiveOnPools.into());
+        return Err(Error::new(
+            "no variable gives a program other pools, so `-- COMMAND` is for malloc libraries only",
+        ));
     }
-    let limits = Limits {
-        timeout: args.timeout.timeout,
-        memory: args.budget.bytes(),
-        deadline: None,
-    };
-    let workers = args
-        .allocator
-        .iter()
-        .map(|it| Worker::new(&it.isolated(), limits));
-    let workers = workers.collect::<Result<Vec<_>, Error>>()?;
+    let worker = |it: &Allocator| Worker::new(&it.isolated(), limits);
+    let workers: Vec<_> = args.allocator.iter().map(worker).try_collect()?;
     let request = TuneRequest {
-        goal: match args.goal {
-            Goal::Mean => Figure::Mean,
-            Goal::Peak => Figure::Peak,
-            Goal::Time => Figure::Time,
-        },
-        bound: args.max_slowdown,
+        goal: args.goal,
+        bound: args.max_slowdown / 100.0,
         time_limit: args.time_limit,
         start,
         program,

@@ -1,13 +1,15 @@
 //! A tuning as tables and sentences.
 
+use itertools::{Itertools, chain};
+
 use crate::allocator::Deployment;
-use crate::cli::terminal::Table;
-use crate::cli::{doubts, figures, measuring};
 use crate::compare::Figure;
-use crate::report::{Opening, opening};
+use crate::report::phrases::{self, change_of_time, model_mark, paragraphs, percentage};
+use crate::report::table::{ROWS_SHOWN, Table, figure, words};
+use crate::report::{Opening, doubts, opening};
 use crate::system::output::printable;
 use crate::tune::{
-    Advice, Caveat, Choice, Confirmation, LEAST_GAIN, LiveVerdict, PROGRAM_OVER_ALLOCATOR, Saving,
+    Advice, Caveat, Confirmation, LEAST_GAIN, LiveVerdict, PROGRAM_OVER_ALLOCATOR, Saving,
     Tradeoff, Tuning, Unconfirmed,
 };
 use crate::units::{Bytes, Seconds, counted};
@@ -22,13 +24,13 @@ pub(super) fn describe(tuning: &Tuning, has_command: bool) -> String {
         let has_several = stage.tradeoffs.len() > 1;
         parts.push(opening(stage));
         parts.extend(stage.tradeoffs.iter().map(|it| choices(it, has_several)));
-        parts.extend([failures(stage), doubts(stage, has_several)]);
+        parts.extend([failures(stage), doubts(stage).join("\n")]);
         parts.extend(stage.advice.iter().map(advice));
         parts.extend(stage.live.as_ref().map(live_runs));
     }
     parts.push(conclusion(tuning, has_command));
     parts.extend(tuning.stages().filter_map(past_the_bound));
-    figures::paragraphs(parts)
+    paragraphs(parts)
 }
 
 /// What the page opens with: the line to copy, and then how far to trust it.
@@ -72,19 +74,14 @@ pub(super) fn page_opening(tuning: &Tuning, has_command: bool) -> Opening {
         page.headline += &format!(" But {reason}.");
     }
     for stage in tuning.stages() {
-        let judged = stage
-            .live
-            .iter()
-            .map(judgement)
-            .chain([doubts(stage, stage.tradeoffs.len() > 1)]);
-        for line in judged.flat_map(|it| Vec::from_iter(it.lines().map(str::to_owned))) {
-            if line.starts_with("The live runs") {
-                &mut page.sentences
-            } else {
-                &mut page.caveats
+        if let Some(live) = &stage.live {
+            page.caveats.extend(present_failure(live));
+            match live.verdict {
+                LiveVerdict::Unknown(_) => page.caveats.push(judgement(live)),
+                _ => page.sentences.push(judgement(live)),
             }
-            .push(line);
         }
+        page.caveats.extend(doubts(stage));
         page.caveats
             .extend((!stage.is_finished).then(|| format!("Warning: {CUT_SHORT}")));
         page.sentences.extend(stage.advice.iter().map(advice));
@@ -121,15 +118,9 @@ fn conclusion(tuning: &Tuning, has_command: bool) -> String {
 
 fn name_of(goal: Figure) -> &'static str {
     match goal {
-        Figure::Mean => "mean RSS",
-        Figure::Peak => "peak RSS",
         Figure::Time => "allocator time",
+        memory => phrases::name_of(memory),
     }
-}
-
-/// A fraction as a percentage, with a decimal only where it has one.
-fn percentage(fraction: f64) -> String {
-    format!("{}%", (1000.0 * fraction).round() / 10.0)
 }
 
 fn opening(tuning: &Tuning) -> String {
@@ -168,7 +159,7 @@ fn opening(tuning: &Tuning) -> String {
 fn service(tuning: &Tuning) -> Option<String> {
     let first = &tuning.tradeoffs[0];
     if let Some(comparison) = &first.comparison {
-        return measuring::service(comparison);
+        return opening::service(comparison);
     }
     let [peak, mean] = first
         .service()
@@ -192,79 +183,40 @@ fn change_of_bytes(before: f64, after: f64, whole: f64) -> String {
     )
 }
 
-/// As in `+12.0 ms (+1.4%)`.
-fn change_of_time(added: f64, whole: f64) -> String {
-    let sign = if added < 0.0 { '-' } else { '+' };
-    let share = added.abs() / whole.max(f64::MIN_POSITIVE);
-    format!(
-        "{sign}{} ({sign}{:.1}%)",
-        Seconds(added.abs()),
-        100.0 * share
-    )
-}
-
-/// How a choice differs from the recorded one in mean, peak and time, against the whole service.
-fn changes(tradeoff: &Tradeoff, choice: &Choice) -> [String; 3] {
-    let whole = tradeoff
+fn choices(tradeoff: &Tradeoff, is_titled: bool) -> String {
+    let (recorded, comparison) = (&tradeoff.choices[0], tradeoff.comparison.as_ref());
+    // The changes are given as shares of the whole service.
+    let [whole_mean, whole_peak] = tradeoff
         .service()
         .map_or([0; 2], |it| [it.mean_bytes, it.peak_bytes]);
-    let [mean, peak] =
-        [(Figure::Mean, whole[0]), (Figure::Peak, whole[1])].map(|(figure, whole)| {
-            let [before, after] = [&tradeoff.choices[0], choice].map(|it| it.bytes(figure) as f64);
-            change_of_bytes(before, after, whole as f64)
-        });
-    [
-        mean,
-        peak,
-        change_of_time(choice.added_seconds, tradeoff.program_seconds),
-    ]
-}
-
-fn choices(tradeoff: &Tradeoff, is_titled: bool) -> String {
-    let titles = [
-        "",
-        ">mean RSS",
-        ">change",
-        ">peak RSS",
-        ">change",
-        ">added time",
-        "set-up",
-    ];
-    let mut table = Table::new(&titles);
-    for (index, choice) in tradeoff.choices.iter().enumerate() {
-        let is_model = (tradeoff.comparison.iter())
-            .any(|it| it.measured[index].outcome.has_model(&it.summary));
-        let model = if is_model { " (our model)" } else { "" };
-        let mark = match choice {
-            Choice {
-                is_recorded: true, ..
-            } if tradeoff.comparison.is_none() => "present",
-            Choice {
-                is_recorded: true, ..
-            } => "recorded",
-            Choice { is_best: true, .. } => "best",
-            Choice {
-                is_within_bound: false,
-                ..
-            } => "too slow",
-            _ => "",
+    let rows = tradeoff.choices.iter().enumerate().map(|(index, it)| {
+        let is_model =
+            comparison.is_some_and(|of| of.measured[index].outcome.has_model(&of.summary));
+        let mark = match () {
+            () if it.is_recorded => comparison.map_or("present", |_| "recorded"),
+            () if it.is_best => "best",
+            () if !it.is_within_bound => "too slow",
+            () => "",
         };
-        let [mean, peak, mut time] = match choice.is_recorded {
-            true => Default::default(),
-            false => changes(tradeoff, choice),
-        };
-        time += tradeoff.time_suffix(index);
-        let [mean_bytes, peak_bytes] = [choice.mean_bytes, choice.peak_bytes].map(Bytes);
-        table.row(&[
-            &mark,
-            &mean_bytes,
-            &mean,
-            &peak_bytes,
-            &peak,
-            &time,
-            &format!("{}{model}", choice.name),
-        ]);
-    }
+        let change = |column, text: String| figure(column, if it.is_recorded { "" } else { &text });
+        let bytes = |old, new, whole| change_of_bytes(old as f64, new as f64, whole as f64);
+        let time = change_of_time(it.added_seconds, tradeoff.program_seconds);
+        [
+            words("", mark),
+            figure("mean RSS", Bytes(it.mean_bytes)),
+            change(
+                "change",
+                bytes(recorded.mean_bytes, it.mean_bytes, whole_mean),
+            ),
+            figure("peak RSS", Bytes(it.peak_bytes)),
+            change(
+                "change",
+                bytes(recorded.peak_bytes, it.peak_bytes, whole_peak),
+            ),
+            change("added time", time + tradeoff.time_suffix(index)),
+            words("set-up", it.name.clone() + model_mark(is_model)),
+        ]
+    });
     let title = is_titled.then(|| format!("{}:\n", tradeoff.name()));
     let (title, whole) = (title.unwrap_or_default(), Seconds(tradeoff.program_seconds));
     let footnote = match tradeoff.choices.len() {
@@ -272,39 +224,35 @@ fn choices(tradeoff: &Tradeoff, is_titled: bool) -> String {
         _ if tradeoff.service().is_none() => format!("\nThe program's own time is {whole}."),
         _ => format!("\nPercentages are of the whole service, whose own time is {whole}."),
     };
-    format!("{title}{}{footnote}", table.render())
+    format!("{title}{}{footnote}", Table::new(rows).text())
 }
 
 fn failures(tuning: &Tuning) -> String {
-    let shown = tuning.failures.iter().take(figures::ROWS_SHOWN);
+    let shown = tuning.failures.iter().take(ROWS_SHOWN);
     let lines = shown.map(|(name, finding)| match finding.at.event {
         0 => format!("Passed over {name}: {}.", finding.message),
         _ => format!("Passed over {name}: {finding}."),
     });
-    let is_cut = tuning.failures.len() > figures::ROWS_SHOWN;
+    let is_cut = tuning.failures.len() > ROWS_SHOWN;
     let rest = is_cut.then(|| "More were passed over; `--json` lists them.".to_owned());
-    lines.chain(rest).collect::<Vec<_>>().join("\n")
+    lines.chain(rest).join("\n")
 }
 
-fn doubts(tuning: &Tuning, has_several: bool) -> String {
-    let mut lines = Vec::new();
-    for comparison in tuning.tradeoffs.iter().flat_map(|it| &it.comparison) {
-        let own = [
-            figures::caveats(&comparison.summary),
-            measuring::trust_lines(comparison),
-        ];
-        lines.extend(own.concat().into_iter().map(|line| match has_several {
-            true => format!("{}: {line}", comparison.source.trace.name()),
-            false => line,
-        }));
-    }
-    lines.extend(
+fn doubts(tuning: &Tuning) -> impl Iterator<Item = String> {
+    let comparisons = tuning.tradeoffs.iter().flat_map(|it| &it.comparison);
+    let of_traces = comparisons.flat_map(|it| {
+        let lines = chain!(doubts::caveats(&it.summary), doubts::trust_lines(it));
+        lines.map(|line| match tuning.tradeoffs.len() {
+            1 => line,
+            _ => format!("{}: {line}", it.source.trace.name()),
+        })
+    });
+    of_traces.chain(
         tuning
             .caveats
             .iter()
             .map(|it| format!("Note: {}", caveat(it))),
-    );
-    lines.join("\n")
+    )
 }
 
 pub(super) fn caveat(caveat: &Caveat) -> String {
@@ -359,14 +307,14 @@ pub(super) fn caveat(caveat: &Caveat) -> String {
 
 fn advice(advice: &Advice) -> String {
     let cuts = |figure: fn(&Saving) -> Option<[u64; 2]>| {
-        let cuts = advice.savings.iter().filter_map(|it| {
+        let mut cuts = advice.savings.iter().filter_map(|it| {
             let [before, after] = figure(it)?.map(Bytes);
             Some(format!("on {} from {before} to {after}", it.allocator))
         });
-        Some(cuts.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty())
+        Some(cuts.join(", ")).filter(|it| !it.is_empty())
     };
     let cuts = [("peak", cuts(|it| it.peak)), ("mean", cuts(|it| it.mean))];
-    let cuts = cuts
+    let mut cuts = cuts
         .into_iter()
         .filter_map(|(name, cuts)| Some(format!("the {name} {}.", cuts?)));
     let name = advice.frame.name();
@@ -374,7 +322,7 @@ fn advice(advice: &Advice) -> String {
         "A pool of their own for the blocks from {} would cut {}\nFor all the figures, give `compare` \
          the flag --apart {}",
         advice.frame,
-        cuts.collect::<Vec<_>>().join("\nIt would cut "),
+        cuts.join("\nIt would cut "),
         shlex::try_quote(&name).unwrap_or_default()
     )
 }
@@ -405,7 +353,7 @@ pub(super) fn reason(why: &Unconfirmed) -> String {
 
 fn judgement(live: &Confirmation) -> String {
     let name = &live.predicted[1].name;
-    let judgement = match &live.verdict {
+    match &live.verdict {
         LiveVerdict::Confirmed if live.has_judged_time => {
             "The live runs bear the prediction out.".to_owned()
         }
@@ -424,63 +372,57 @@ fn judgement(live: &Confirmation) -> String {
             format!("The live runs do not bear {name} out: under it, the command {run}.")
         }
         LiveVerdict::Unknown(why) => format!("Warning: The change is not confirmed, as {}.", reason(why)),
-    };
-    let failure = (live.failure().into_iter())
-        .map(|how| format!("Warning: Under its present set-up, the command {how}."));
-    failure.chain([judgement]).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn present_failure(live: &Confirmation) -> Option<String> {
+    let how = live.failure()?;
+    Some(format!(
+        "Warning: Under its present set-up, the command {how}."
+    ))
 }
 
 fn live_runs(live: &Confirmation) -> String {
-    let ([recorded, best], closing) = (&live.predicted, judgement(live));
+    let closing = chain!(present_failure(live), [judgement(live)]).join("\n");
     if live.runs[0].is_empty() || matches!(live.verdict, LiveVerdict::Unknown(_)) {
         return closing;
     }
-    let mut table = Table::new(&["", ">present", ">changed", ">live change", ">predicted"]);
-    let mut memory = |title: &str, [before, after]: [f64; 2], predicted: [u64; 2]| {
-        // The replay has the heap alone, so its change is given as a share of the live figure.
-        let expected = (before + predicted[1] as f64 - predicted[0] as f64).max(0.0);
-        let [change, predicted] = [after, expected].map(|it| change_of_bytes(before, it, before));
-        table.row(&[
-            &title,
-            &Bytes(before as u64),
-            &Bytes(after as u64),
-            &change,
-            &predicted,
-        ]);
+    let row = |title, [present, changed]: [String; 2], [change, predicted]: [String; 2]| {
+        [
+            words("", title),
+            figure("present", present),
+            figure("changed", changed),
+            figure("live change", change),
+            figure("predicted", predicted),
+        ]
     };
-    memory(
-        "mean RSS",
-        live.medians(|it| it.mean_bytes as f64),
-        [recorded.mean_bytes, best.mean_bytes],
-    );
-    memory(
-        "peak RSS",
-        live.medians(|it| it.peak_bytes as f64),
-        [recorded.peak_bytes, best.peak_bytes],
-    );
-    for (title, [before, after], predicted) in [
-        (
-            "CPU time",
-            live.medians(|it| it.cpu_seconds),
-            Some(best.added_seconds),
-        ),
-        ("wall time", live.medians(|it| it.wall_seconds), None),
-    ] {
-        let predicted = predicted.map_or(String::new(), |it| change_of_time(it, before));
-        let change = change_of_time(after - before, before);
-        table.row(&[
-            &title,
-            &Seconds(before),
-            &Seconds(after),
-            &change,
-            &predicted,
-        ]);
-    }
+    let memory = |goal, both @ [before, after]: [f64; 2]| {
+        // The replay has the heap alone, so its change is given as a share of the live figure.
+        let [old, new] = live.predicted.each_ref().map(|it| it.bytes(goal) as f64);
+        let expected = (before + new - old).max(0.0);
+        let changes = [after, expected].map(|it| change_of_bytes(before, it, before));
+        row(
+            name_of(goal),
+            both.map(|it| Bytes(it as u64).to_string()),
+            changes,
+        )
+    };
+    let time = |title, both @ [before, after]: [f64; 2], predicted: Option<f64>| {
+        let change = |it: Option<f64>| it.map_or(String::new(), |it| change_of_time(it, before));
+        let changes = [Some(after - before), predicted].map(change);
+        row(title, both.map(|it| Seconds(it).to_string()), changes)
+    };
+    let added = Some(live.predicted[1].added_seconds);
+    let rows = [
+        memory(Figure::Mean, live.medians(|it| it.mean_bytes as f64)),
+        memory(Figure::Peak, live.medians(|it| it.peak_bytes as f64)),
+        time("CPU time", live.medians(|it| it.cpu_seconds), added),
+        time("wall time", live.medians(|it| it.wall_seconds), None),
+    ];
     let runs = counted(live.runs[0].len() as u64, "run");
-    format!(
-        "Live, with all its processes and all their memory; medians of {runs} under each:\n{}\n{closing}",
-        table.render()
-    )
+    let title =
+        format!("Live, with all its processes and all their memory; medians of {runs} under each");
+    format!("{}\n{closing}", Table::titled(title, rows).text())
 }
 
 fn past_the_bound(tuning: &Tuning) -> Option<String> {

@@ -1,7 +1,11 @@
 //! What may make a trace's measured figures differ from the live program's.
 
+use itertools::{Itertools, chain};
+
 use crate::allocator::Family;
-use crate::compare::{Accuracy, Comparison, Figure, Measured, lost_program};
+use crate::compare::{
+    Accuracy, Comparison, Figure, Measured, ReplayedMachine, SelfCheck, Service, lost_program,
+};
 use crate::steps::Summary;
 use crate::system::machine::{HugePages, Machine, Shortfall};
 use crate::units::{Bytes, Count, counted, percent};
@@ -19,52 +23,51 @@ const LEAST_SHARE_OF_TREE: f64 = 0.9;
 /// Replays whose memory differs by more than this factor are worth a warning.
 const NOTABLE_SPREAD: f64 = 1.15;
 
-/// The reasons to doubt the figures, one sentence each. The names are JSON keys.
-#[derive(Default, serde::Serialize)]
-pub(super) struct Doubts {
-    /// What the trace does not show.
-    pub(super) lacks: Vec<String>,
+/// How far to trust a comparison. The names are JSON keys.
+#[derive(serde::Serialize)]
+pub(crate) struct Trust {
+    service: Option<Service>,
+    machine: ReplayedMachine,
+    self_check: Option<SelfCheck>,
+    /// What the trace does not show, a sentence each.
+    lacks: Vec<String>,
     /// What is known to differ between the live run and the replay.
-    pub(super) warnings: Vec<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
-impl Doubts {
-    pub(super) fn new(comparison: &Comparison) -> Doubts {
-        let Comparison {
-            source,
-            summary,
-            measured,
+/// A comparison's [`Trust`] as lines of text.
+pub(crate) fn trust_lines(comparison: &Comparison) -> Vec<String> {
+    let trust = Trust::new(comparison);
+    let lacks = trust.lacks.iter().map(|it| format!("Note: {it}"));
+    let self_check = trust.self_check.iter().map(ToString::to_string);
+    let warnings = trust.warnings.iter().map(|it| format!("Warning: {it}"));
+    chain!(lacks, machine(comparison), self_check, warnings).collect()
+}
+
+impl Trust {
+    pub(crate) fn new(comparison: &Comparison) -> Trust {
+        let (summary, all) = (&comparison.summary, &comparison.measured);
+        let machine = comparison.machine;
+        let mut trust = Trust {
+            service: comparison.service,
             machine,
-            self_check,
-            must_check,
-            ..
-        } = comparison;
-        let mut doubts = Doubts::default();
-        doubts.note_lacks(source.trace.format(), summary);
-        doubts
-            .warnings
-            .extend(machine.shortfall.map(|it| where_to_run(it, machine.seen)));
-        doubts.warn_of_recording(summary);
-        for it in measured {
-            doubts.warn_of_allocator(summary, it);
-        }
-        doubts.warn_of_spread(measured);
-        doubts
-            .warnings
-            .extend(measured.first().and_then(|it| it.worker.heaps.sentence()));
-        match self_check {
-            Some(check) => doubts.warnings.extend(check.warning.clone()),
-            None if *must_check && machine.is_recorded() => {
-                doubts.explain_no_self_check(summary, comparison.has_recorded)
-            }
-            None => {}
-        }
-        for warning in measured.iter().filter_map(|it| it.deployment()?.warning()) {
-            if *must_check && !doubts.warnings.contains(&warning) {
-                doubts.warnings.push(warning);
-            }
-        }
-        doubts
+            self_check: comparison.self_check.clone(),
+            lacks: lacks(comparison.source.trace.format(), summary),
+            warnings: Vec::from_iter(machine.shortfall.map(|it| where_to_run(it, machine.seen))),
+        };
+        trust.warn_of_recording(summary);
+        all.iter()
+            .for_each(|it| trust.warn_of_allocator(summary, it));
+        trust.warn_of_spread(all);
+        let warnings = &mut trust.warnings;
+        warnings.extend(all.first().and_then(|it| it.worker.heaps.sentence()));
+        warnings.extend(match &comparison.self_check {
+            Some(check) => check.warning.clone(),
+            None => why_no_self_check(comparison),
+        });
+        let of_deploying = all.iter().filter_map(|it| it.deployment()?.warning());
+        warnings.extend(of_deploying.unique().filter(|_| comparison.must_check));
+        trust
     }
 
     fn warn_of_spread(&mut self, measured: &[Measured]) {
@@ -79,49 +82,10 @@ impl Doubts {
             })
         };
         let on_threads = measured.iter().filter(|it| it.is_on_threads);
-        let spreads: Vec<String> = on_threads.filter_map(spread).collect();
+        let spreads = on_threads.filter_map(spread).join(", and ");
         if !spreads.is_empty() {
             self.warnings.push(format!(
-                "Memory varies with the timing of the threads, as it will live: {}.",
-                spreads.join(", and ")
-            ));
-        }
-    }
-
-    fn note_lacks(&mut self, format: &str, summary: &Summary) {
-        let recording = &summary.recording;
-        if WITHOUT_THREADS.contains(&format) {
-            self.lacks.push(format!(
-                "{format} does not tell threads apart, so what an allocator keeps for each is missing."
-            ));
-        }
-        if summary.lifetime[0] == summary.lifetime[1] {
-            let lack = "The trace has no clock, so nothing is purged after a delay, and the mean is over events.";
-            self.lacks.push(lack.to_owned());
-        }
-        let absent = [
-            (
-                !recording.has_touches,
-                "which pages were used (so every block counts whole)",
-            ),
-            (
-                recording.allocator.is_none(),
-                "the allocator and its settings",
-            ),
-            (
-                recording.peak_bytes().is_none(),
-                "the real memory (so there is no self-check)",
-            ),
-        ];
-        let absent: Vec<&str> = absent
-            .into_iter()
-            .filter(|it| it.0)
-            .map(|it| it.1)
-            .collect();
-        if !absent.is_empty() {
-            self.lacks.push(format!(
-                "The trace does not show {}.",
-                absent.join(", nor ")
+                "Memory varies with the timing of the threads, as it will live: {spreads}."
             ));
         }
     }
@@ -197,30 +161,84 @@ impl Doubts {
             ));
         }
     }
+}
 
-    /// Adds the reason why there is no self-check, unless `lacks` already gives it.
-    fn explain_no_self_check(&mut self, summary: &Summary, is_installed: bool) {
-        let recording = &summary.recording;
-        if let Some(allocator) = recording
-            .allocator
-            .as_ref()
-            .filter(|_| recording.peak_bytes().is_some())
-        {
-            let cause = if is_installed {
-                "failed in the replay"
-            } else {
-                "is not one that we find here"
-            };
-            self.warnings.push(format!(
-                "There is no self-check, as the recorded allocator ({}, {}) {cause}.",
-                allocator.name, allocator.path
-            ));
-        }
+fn lacks(format: &str, summary: &Summary) -> Vec<String> {
+    let (recording, mut lacks) = (&summary.recording, Vec::new());
+    if WITHOUT_THREADS.contains(&format) {
+        lacks.push(format!(
+            "{format} does not tell threads apart, so what an allocator keeps for each is missing."
+        ));
     }
+    if summary.lifetime[0] == summary.lifetime[1] {
+        let lack = "The trace has no clock, so nothing is purged after a delay, and the mean is over events.";
+        lacks.push(lack.to_owned());
+    }
+    let absent = [
+        (!recording.has_touches).then_some("which pages were used (so every block counts whole)"),
+        (recording.allocator.is_none()).then_some("the allocator and its settings"),
+        (recording.peak_bytes().is_none()).then_some("the real memory (so there is no self-check)"),
+    ];
+    let absent = absent.iter().flatten().join(", nor ");
+    lacks.extend((!absent.is_empty()).then(|| format!("The trace does not show {absent}.")));
+    lacks
+}
+
+/// None if no self-check was due, or if the trace's [`lacks`] already give the reason.
+fn why_no_self_check(comparison: &Comparison) -> Option<String> {
+    let recording = &comparison.summary.recording;
+    let (allocator, _) = recording.allocator.as_ref().zip(recording.peak_bytes())?;
+    let (name, path) = (&allocator.name, &allocator.path);
+    let cause = match comparison.has_recorded {
+        true => "failed in the replay",
+        false => "is not one that we find here",
+    };
+    (comparison.must_check && comparison.machine.is_recorded()).then(|| {
+        format!("There is no self-check, as the recorded allocator ({name}, {path}) {cause}.")
+    })
+}
+
+/// All that a reader must know before trusting the figures, a sentence each.
+pub(crate) fn caveats(summary: &Summary) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(reason) = &summary.incomplete {
+        lines.push(format!(
+            "Incomplete: {reason}. The figures cover what is whole."
+        ));
+    }
+    if summary.approximate {
+        lines.push("The figures of a replay are approximate.".to_owned());
+    }
+    lines.extend(summary.notes.iter().map(|note| format!("Note: {note}")));
+    let calls = &summary.calls;
+    let mended = [
+        (
+            calls.unmatched_frees,
+            "free",
+            "of an unknown address, dropped",
+        ),
+        (
+            calls.unmatched_reallocs,
+            "resize",
+            "of an unknown address, taken as a new block",
+        ),
+        (
+            calls.reused_live,
+            "address",
+            "returned while live, the older block dropped",
+        ),
+    ];
+    for (count, noun, treatment) in mended.into_iter().filter(|&(count, ..)| count > 0) {
+        lines.push(format!(
+            "Inconsistent: {} {treatment}.",
+            counted(count, noun)
+        ));
+    }
+    lines
 }
 
 /// Why memory gets no verdict. `advice` is what to do about a self-check.
-pub(super) fn why_unranked(accuracy: Accuracy, advice: &str) -> String {
+pub(crate) fn why_unranked(accuracy: Accuracy, advice: &str) -> String {
     match accuracy.shortfall {
         Some(_) => "this machine cannot stand in for the program's".to_owned(),
         None => format!("the self-check is over 10% off. {advice}"),
@@ -239,7 +257,7 @@ fn where_to_run(shortfall: Shortfall, wanted: Machine) -> String {
 }
 
 /// Says which machine the figures are for, unless that is this one as recorded.
-pub(super) fn machine(comparison: &Comparison) -> Option<String> {
+fn machine(comparison: &Comparison) -> Option<String> {
     let (machine, seen) = (comparison.machine, comparison.machine.seen);
     let timed_on = machine.timed_on_cores?;
     let is_here = seen.disguise().is_none() && seen.cores == Some(timed_on);
