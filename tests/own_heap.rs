@@ -79,6 +79,25 @@ fn the_footprint_is_exact_and_eight_more_bytes_for_each_block_fail_the_gate() {
 }
 
 #[test]
+fn a_heap_that_grows_between_its_furthest_blocks_fails_the_gate() {
+    let scratch = Scratch::new();
+    let small = (1..=4000).map(|it| format!("alloc address={:#x} size=64\n", it * 64));
+    let large = "alloc address=0x1000000 size=2000000\n".to_owned();
+    scratch.write("scattered.txt", large + &String::from_iter(small));
+    scratch.write("replay-check.toml", "[tolerance]\nplacements = \"any\"\n");
+    scratch.compile("buddy_heap.c", "libbuddy.so", &SHARED);
+    said(&scratch, "check scattered.txt -a ./libbuddy.so --bless", 0);
+    let padded = [&SHARED[..], &["-DPADDING=8"]].concat();
+    scratch.compile("buddy_heap.c", "libbuddy.so", &padded);
+    let checked = json(&scratch, "check scattered.txt -a ./libbuddy.so", 1);
+    let change = &checked["traces"][0]["changes"][0];
+    assert_eq!(
+        [&change["figure"], &change["judgement"]],
+        ["peak_page_bytes", "worse"]
+    );
+}
+
+#[test]
 fn a_heap_is_held_to_what_it_declares_unless_the_log_names_an_alignment() {
     let scratch = with_example();
     let ignoring = (

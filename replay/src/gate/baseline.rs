@@ -35,7 +35,7 @@ pub(crate) struct Baseline {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Figures {
     pub(super) peak_footprint_bytes: Option<u64>,
-    /// Stands in for the footprint of an allocator that cannot tell its own.
+    /// Of an allocator that cannot tell its own footprint.
     pub(super) peak_page_bytes: Option<u64>,
     pub(super) placements: Option<String>,
     pub(super) complete: bool,
@@ -50,7 +50,8 @@ pub(crate) struct Figures {
 }
 
 impl Figures {
-    pub(super) fn new(summary: &Summary, outcome: &Outcome<Checks>) -> Figures {
+    /// A footprint that `is_inferred` from where the blocks lie misses any growth between them.
+    pub(super) fn new(summary: &Summary, outcome: &Outcome<Checks>, is_inferred: bool) -> Figures {
         let (events, calls, usage) = (&summary.events, &summary.calls, &outcome.seen.usage);
         let counts = [
             ("events", events.total),
@@ -73,9 +74,7 @@ impl Figures {
         let pools = (1..).zip(&outcome.pools).take(listed);
         Figures {
             peak_footprint_bytes: usage.peak_footprint,
-            peak_page_bytes: usage
-                .peak_footprint
-                .is_none()
+            peak_page_bytes: (usage.peak_footprint.is_none() || is_inferred)
                 .then_some(usage.peak_page_bytes),
             placements: usage.placements.map(|digest| format!("{digest:016x}")),
             complete: summary.incomplete.is_none(),

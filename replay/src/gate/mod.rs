@@ -150,7 +150,9 @@ impl Check<'_, '_> {
         match self.standard {
             Standard::Nothing => Ok(Standing::Passed),
             Standard::Baseline { entries, bless } => {
-                let figures = Figures::new(summary, &outcome);
+                let adapter = self.subject.worker().and_then(|it| it.allocator.adapter());
+                let is_inferred = adapter.is_some_and(|it| !it.has("footprint"));
+                let figures = Figures::new(summary, &outcome, is_inferred);
                 self.hold_to_baseline(member, &translation, figures, entries, bless, checked)
             }
             #[cfg(feature = "cli")]
