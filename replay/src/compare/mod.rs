@@ -24,6 +24,7 @@ pub(crate) use self::self_check::{SelfCheck, off_by, recorded_worker};
 pub(crate) use self::service::{Service, lost_program};
 pub(crate) use self::verdict::Verdict;
 use crate::Error;
+use crate::system::parallel;
 
 /// An allocator whose place is undecided gets this many runs however long they take, and then more
 /// while there is time.
@@ -34,6 +35,8 @@ const MOST_RUNS: usize = 41;
 const PATIENCE_FACTOR: u32 = 5;
 /// ...though a comparison may always take this long.
 const LEAST_TIME: Duration = Duration::from_secs(2);
+/// Runs that are made at once share the last cache, and more of them would crowd it.
+const MOST_TIMED_AT_ONCE: usize = 2;
 
 /// How many timed runs to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +45,7 @@ pub(crate) enum Timing {
     Runs(usize),
     /// One, and no run for latency.
     Once,
-    /// As many as the noise test needs, within a time limit.
+    /// As many as the noise test needs, within a time limit. Those on one thread go side by side.
     UntilDecided,
 }
 
@@ -62,6 +65,9 @@ fn measure(
         Timing::Once => (Purpose::Time, 1, 1, &[][..]),
         Timing::UntilDecided => (Purpose::Time, 2, MOST_RUNS, &Figure::ALL[..]),
     };
+    if timing == Timing::UntilDecided {
+        rounds.timed_jobs = parallel::whole_cores().min(MOST_TIMED_AT_ONCE);
+    }
     if purpose == Purpose::Time && timing != Timing::Once {
         rounds.run(Purpose::Latency, |_| true, begin)?;
     }

@@ -170,6 +170,7 @@ pub(crate) struct Rounds<'a> {
     method: Method,
     /// How many runs may be made at once, unless they are timed.
     pub(crate) jobs: usize,
+    pub(super) timed_jobs: usize,
     rounds: usize,
 }
 
@@ -207,6 +208,7 @@ impl<'a> Rounds<'a> {
                 is_paced: false,
             },
             jobs: 1,
+            timed_jobs: 1,
             rounds: 0,
         };
         workers.iter().for_each(|worker| rounds.add(worker));
@@ -253,10 +255,13 @@ impl<'a> Rounds<'a> {
         let order = (0..count).map(|place| (self.rounds + place) % count);
         let order = order.filter(|&index| wanted(index) && self.measured[index].is_whole());
         let order: Vec<usize> = order.collect();
-        // Threads that outnumber the processors would spoil each other's latencies.
-        let is_alone =
-            purpose == Purpose::Time || purpose == Purpose::Latency && !self.method.is_serial;
-        let jobs = if is_alone { 1 } else { self.jobs };
+        let jobs = match purpose {
+            Purpose::Memory => self.jobs,
+            // Threads that outnumber the processors would spoil each other's times.
+            _ if !self.method.is_serial => 1,
+            Purpose::Latency => self.jobs,
+            Purpose::Time => self.jobs.min(self.timed_jobs),
+        };
         let outcomes = parallel::map(&order, jobs, |&index| {
             let measured = &self.measured[index];
             begin(&measured.name());

@@ -7,6 +7,13 @@ pub(crate) fn default_jobs() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// How many jobs can each have a core, and not just one of its two hardware threads.
+pub(crate) fn whole_cores() -> usize {
+    let has_siblings =
+        std::fs::read("/sys/devices/system/cpu/smt/active").is_ok_and(|it| it == b"1\n");
+    (default_jobs() >> u32::from(has_siblings)).max(1)
+}
+
 /// Does `work` on each item, on up to `jobs` threads. The items are begun in their order, and the
 /// results are in it too.
 pub(crate) fn map<T: Sync, R: Send>(
