@@ -2,13 +2,16 @@
 
 use std::fmt::Display;
 use std::io;
+use std::path::Path;
+
+use heapreplay_format::Text;
 
 #[derive(Debug)]
 pub(crate) enum Error {
     /// A deadline or a signal ended a run, through no fault of the allocator's. A search goes on
     /// to its result without that run.
     Stopped,
-    /// Bad input, a limit, or a failure of the system. Each module declares those that it raises.
+    /// Bad input, a limit, or a failure of the system. It has a type of its own only if a caller tells it from others.
     Failed(Box<dyn std::error::Error + Send + Sync>),
 }
 
@@ -26,10 +29,18 @@ impl Error {
         Error::Failed(message.to_string().into())
     }
 
+    /// As [`Error::new`], after the name of the file that is at fault.
+    pub(crate) fn about(file: &Path, cause: impl Display) -> Error {
+        Error::new(format!(
+            "{}: {cause}",
+            Text::from(file.as_os_str().as_encoded_bytes())
+        ))
+    }
+
     /// For `map_err`: names the file or the action that failed.
     pub(crate) fn io(what: impl Display) -> impl FnOnce(io::Error) -> Error {
         move |source| {
-            let what = heapreplay_format::Text::from(what.to_string()).to_string();
+            let what = Text::from(what.to_string()).to_string();
             Io { what, source }.into()
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::{Address, Event, Record};
 use conditions::{Conditions, Touches};
-use table::{SharedList, SharedTable};
+use table::SharedTable;
 
 /// The present state of one process, kept by applying its records in order.
 ///
@@ -33,7 +33,7 @@ pub struct LiveState {
     parts: BTreeSet<(Address, Fact, Address)>,
     /// Module, frame and stack events in their first order. It matters, because a frame's address
     /// refers to the modules that were loaded when the frame was recorded.
-    code: SharedList<Event>,
+    code: rpds::VectorSync<Event>,
     threads: BTreeMap<u32, Thread>,
     last_thread: Option<u32>,
 }
@@ -321,7 +321,7 @@ impl LiveState {
             Event::PointDestroy { point } => return self.destroy_point(point),
             Event::ModuleUnload { address } => return self.unload(address),
             Event::ModuleLoad { .. } | Event::Frame { .. } | Event::Stack { .. } => {
-                return self.code.push(event.clone());
+                return self.code.push_back_mut(event.clone());
             }
             _ => return self.conditions.apply(event, self.clock),
         };
@@ -335,8 +335,9 @@ impl LiveState {
     fn unload(&mut self, module: Address) {
         // If nothing was recorded since the module was loaded, no frame refers to it.
         let is_load = |event: &Event| matches!(*event, Event::ModuleLoad { address, .. } if address == module);
-        if !self.code.pop_if(is_load) {
-            self.code.push(Event::ModuleUnload { address: module });
+        match self.code.last().is_some_and(is_load) {
+            true => _ = self.code.drop_last_mut(),
+            false => (self.code).push_back_mut(Event::ModuleUnload { address: module }),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Collections that are cheap to clone, so that a fork does not copy all that its parent has.
+//! A table that is cheap to clone, so that a fork does not copy all that its parent has.
 
 use std::sync::Arc;
 
@@ -8,7 +8,6 @@ use crate::Address;
 
 /// A table takes a copy of the entries that it shares once it has changed one in this many.
 const CHANGED_SHARE: usize = 8;
-const CHUNK_ITEMS: usize = 256;
 
 /// A hash table whose clones share their entries, each keeping its own changes on the side.
 #[derive(Clone)]
@@ -65,39 +64,6 @@ impl<T: Copy> SharedTable<T> {
         entries
             .filter(|(key, _)| !self.changes.contains_key(key))
             .chain(changed.filter_map(|(&key, value)| Some((key, value.as_ref()?))))
-    }
-}
-
-/// A list whose clones share all but their last few items.
-#[derive(Clone)]
-pub(super) struct SharedList<T>(Vec<Arc<Vec<T>>>);
-
-impl<T> Default for SharedList<T> {
-    fn default() -> SharedList<T> {
-        SharedList(Vec::new())
-    }
-}
-
-impl<T: Clone> SharedList<T> {
-    pub(super) fn push(&mut self, item: T) {
-        match self.0.last_mut().filter(|chunk| chunk.len() < CHUNK_ITEMS) {
-            Some(chunk) => Arc::make_mut(chunk).push(item),
-            None => self.0.push(Arc::new(vec![item])),
-        }
-    }
-
-    /// Removes the last item if it passes the test, and returns whether it did.
-    pub(super) fn pop_if(&mut self, test: impl FnOnce(&T) -> bool) -> bool {
-        self.0.pop_if(|chunk| chunk.is_empty());
-        let chunk = self
-            .0
-            .last_mut()
-            .filter(|chunk| chunk.last().is_some_and(test));
-        chunk.is_some_and(|chunk| Arc::make_mut(chunk).pop().is_some())
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
-        self.0.iter().flat_map(|chunk| chunk.iter())
     }
 }
 

@@ -6,6 +6,8 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 
+use object::{Object, ObjectSymbol};
+
 use super::sanitizer;
 use crate::Error;
 
@@ -80,9 +82,7 @@ pub(super) unsafe fn open(library: &str) -> Result<*mut c_void, String> {
 }
 
 /// The rest of each name that a library exports with this prefix. None if it cannot be read.
-#[cfg(feature = "cli")]
 pub(super) fn exports_after(path: &str, prefix: &str) -> Vec<String> {
-    use object::{Object, ObjectSymbol};
     let file = Path::new(path).is_file().then(|| File::open(path).ok());
     let Some(contents) = file.flatten().map(object::ReadCache::new) else {
         return Vec::new();
@@ -93,12 +93,6 @@ pub(super) fn exports_after(path: &str, prefix: &str) -> Vec<String> {
     let defined = elf.dynamic_symbols().filter(|it| !it.is_undefined());
     let names = defined.filter_map(|it| Some(it.name().ok()?.strip_prefix(prefix)?.to_owned()));
     names.collect()
-}
-
-/// Only the command loads libraries.
-#[cfg(not(feature = "cli"))]
-pub(super) fn exports_after(_: &str, _: &str) -> Vec<String> {
-    Vec::new()
 }
 
 /// The loader splits `LD_PRELOAD` at spaces and colons, and expands what follows a dollar.

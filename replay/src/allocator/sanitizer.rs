@@ -8,6 +8,8 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::process::Command;
 
+use object::{Object, ObjectSection};
+
 use super::optional::{TSAN_ACQUIRE, TSAN_RELEASE};
 
 /// What a worker that opens a library needs. A report must end the replay at its event.
@@ -37,9 +39,7 @@ pub(crate) fn configure(command: &mut Command) {
 }
 
 /// The runtime of the sanitizer that a library was built with.
-#[cfg(feature = "cli")]
 pub(super) fn runtime_of(library: &File) -> Option<String> {
-    use object::{Object, ObjectSection};
     const RUNTIMES: [&str; 4] = [
         "libasan.so",
         "libtsan.so",
@@ -55,12 +55,6 @@ pub(super) fn runtime_of(library: &File) -> Option<String> {
         .filter_map(|it| str::from_utf8(it).ok());
     let runtime = names.find(|name| RUNTIMES.iter().any(|it| name.starts_with(it)));
     runtime.map(str::to_owned)
-}
-
-/// Only the command loads libraries.
-#[cfg(not(feature = "cli"))]
-pub(super) fn runtime_of(_: &File) -> Option<String> {
-    None
 }
 
 /// The stack that ThreadSanitizer needs for each thread, if it is there.

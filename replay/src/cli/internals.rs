@@ -16,7 +16,7 @@ use crate::steps::{Batches, Source, Steps, TraceError};
 
 /// Translates a trace. Errors are fine; only a panic is a finding.
 pub fn translate(trace: Trace) {
-    if let Ok(mut steps) = Source::new(trace, None).and_then(|source| Steps::new(&source)) {
+    if let Ok(mut steps) = Source::new(trace, None).and_then(|source| Steps::new(&source, None)) {
         while let Ok([_, ..]) = steps.next_batch() {}
         let _ = steps.finish();
     }
@@ -37,7 +37,7 @@ pub fn replay(trace: Trace, memory_budget: u64) {
         }
     }
     let replay = |source: &Source| {
-        let mut steps = Steps::new(source).expect("it was read a moment ago");
+        let mut steps = Steps::new(source, None).expect("it was read a moment ago");
         let engine = Engine::new(&Backend::Pools(ClassChoice::Recorded, None), memory_budget);
         (Replay::here(engine).run(&mut steps, &mut Invariants), steps)
     };

@@ -16,8 +16,8 @@ use crate::diff::Changed;
 use crate::report::phrases::{change, paragraphs};
 use crate::report::table::{Table, figure, site};
 use crate::sites::profile::{Buckets, Profile, ProfileBuilder, SiteCounts, Store, is_profile};
-use crate::sites::{Matcher, Names, NoStacks, Site};
-use crate::steps::{Source, Steps};
+use crate::sites::{Matcher, Names, Site, no_stacks};
+use crate::steps::Source;
 use crate::system::output::{self, Content};
 use crate::units::{Bytes, Count, counted};
 
@@ -131,7 +131,7 @@ fn load(path: &Path) -> Result<Profile, Error> {
     }
     if !builder.has_stacks() {
         let source = Source::new(trace, None)?;
-        return Err(NoStacks::new(&source, &Steps::new(&source)?.finish()?).into());
+        return Err(no_stacks(&source, &source.translate(&mut ())?.0));
     }
     Ok(builder.take().into())
 }

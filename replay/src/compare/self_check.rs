@@ -213,16 +213,9 @@ fn known_cause(summary: &Summary, replayed: &Measured, is_too_high: bool) -> Opt
             "the allocator's own threads did not follow the log's time",
         ),
         (
-            !is_too_high
-                && summary.replayed.len() > 1
-                && recording.is_by_residency
-                && recording.unshared_bytes as f64 > PEAK_TOLERANCE * replayed.median(Figure::Peak),
-            "the processes wrote to pages that a fork had shared, which an earlier release did not log",
-        ),
-        (
-            is_too_high && recording.is_by_residency,
-            "an earlier release made the log, which counted blocks under 128 KiB whole and could leave \
-             gaps between its samples",
+            recording.is_by_residency && (is_too_high || summary.replayed.len() > 1),
+            "an earlier release made the log, which counted blocks under 128 KiB whole, missed writes to \
+             pages that a fork had shared, and could leave gaps between its samples",
         ),
     ];
     let mut causes = causes.into_iter();

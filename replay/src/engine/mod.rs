@@ -30,7 +30,7 @@ pub(crate) use self::finding::{Breach, Cause, CodeAddress, Fault, Finding, Repor
 pub(crate) use self::meter::PoolFigures;
 pub(crate) use self::outcome::Outcome;
 pub(crate) use self::placement::{PlacementCheck, Placements};
-pub(crate) use self::progress::{Cursor, FATAL_SIGNALS, IS_CRASH_NOTED, MAX_THREADS, Progress};
+pub(crate) use self::progress::{Cursor, MAX_THREADS, Progress};
 pub(crate) use self::replay::{Replay, Threads};
 pub(crate) use self::time::Clock;
 pub(crate) use self::watcher::{Performed, Stop, Watcher};

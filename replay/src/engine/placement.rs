@@ -49,12 +49,6 @@ struct CheckedPool {
     is_left_out: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{0}: --check-placement needs a pool log with its detail events, and this one shows no extents"
-)]
-struct NoExtents(String);
-
 pub(crate) struct PlacementCheck {
     script: SharedScript,
     summary: Summary,
@@ -82,7 +76,8 @@ impl PlacementCheck {
             translation.source.memory_budget,
         );
         if coverage.0.is_empty() {
-            return Err(NoExtents(name.to_owned()).into());
+            let cause = "needs a pool log with its detail events, and this one shows no extents";
+            return Err(Error::new(format!("{name}: --check-placement {cause}")));
         }
         let script = Script::new(coverage).map_err(Error::io(format!("{name}: its extents")))?;
         let mut check = PlacementCheck {

@@ -2,27 +2,13 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::crew::CrewIndex;
 use crate::system::resident::Counter;
 
 /// The most threads that a supervised process may replay on at once.
 pub(crate) const MAX_THREADS: usize = 8192;
-
-/// The signals by which a crash ends a process.
-pub(crate) const FATAL_SIGNALS: [libc::c_int; 6] = [
-    libc::SIGSEGV,
-    libc::SIGBUS,
-    libc::SIGILL,
-    libc::SIGFPE,
-    libc::SIGABRT,
-    libc::SIGTRAP,
-];
-
-/// Whether a handler of those notes the crashing thread. A forked child must keep its parent's, which
-/// may leave a backtrace too.
-pub(crate) static IS_CRASH_NOTED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// Where this thread writes its number if it takes a fatal signal, and that number.
@@ -120,25 +106,6 @@ impl Progress {
     pub(crate) fn note_crash() {
         if let Some((crashed, number)) = ON_CRASH.get() {
             let _ = crashed.compare_exchange(0, number, Relaxed, Relaxed);
-        }
-    }
-
-    /// Where several threads are at an event, has the one that takes a fatal signal say so.
-    pub(super) fn blame_the_crashing_thread(&self) {
-        extern "C" fn note(signal: libc::c_int) {
-            Progress::note_crash();
-            // SAFETY: both calls are async-signal-safe. The signal arrives as this returns.
-            unsafe {
-                libc::signal(signal, libc::SIG_DFL);
-                libc::raise(signal);
-            }
-        }
-        if IS_CRASH_NOTED.swap(true, Relaxed) {
-            return;
-        }
-        for signal in FATAL_SIGNALS {
-            // SAFETY: the handler has the right type, and is async-signal-safe.
-            unsafe { libc::signal(signal, note as *const () as libc::sighandler_t) };
         }
     }
 }

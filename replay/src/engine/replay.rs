@@ -327,9 +327,6 @@ fn start_crew<'heap>(
     let has_crew = needs_crew && backend.is_thread_safe();
     let crew = has_crew.then(|| Crew::new(shape, progress)).transpose()?;
     let window = crew.as_ref().filter(|_| threads != Threads::InTurn);
-    let window = window.map(|crew| {
-        progress.blame_the_crashing_thread();
-        Window::new(backend, shape, crew.size())
-    });
+    let window = window.map(|crew| Window::new(backend, shape, crew.size()));
     Ok((crew, window))
 }

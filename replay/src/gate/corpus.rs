@@ -50,7 +50,7 @@ pub(crate) fn find(paths: &[impl AsRef<Path>]) -> Result<Vec<Member>, Error> {
         let before = members.len();
         search(path, &mut members)?;
         if members.len() == before {
-            return Err(Error::new(printable(path) + ": no traces there"));
+            return Err(Error::about(path, "no traces there"));
         }
     }
     if members.is_empty() {
@@ -107,8 +107,7 @@ fn search(root: &Path, members: &mut Vec<Member>) -> Result<(), Error> {
 /// whatever its name.
 fn is_other(path: &Path) -> Result<bool, Error> {
     if let Some(trace) = baseline::trace_of(path) {
-        let gone =
-            || Error::new(printable(path) + ": its trace is gone; restore it, or delete this");
+        let gone = || Error::about(path, "its trace is gone; restore it, or delete this");
         return trace.exists().then_some(true).ok_or_else(gone);
     }
     let among = |part: Option<&std::ffi::OsStr>, known: &[&str]| {

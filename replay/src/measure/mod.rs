@@ -14,7 +14,7 @@ pub(crate) use self::memory::Memory;
 use self::memory::RunMeter;
 use self::together::JointMeter;
 use crate::Error;
-use crate::engine::{Clock, Finding, Outcome, Performed, Threads, Watcher};
+use crate::engine::{Clock, Outcome, Performed, Threads, Watcher};
 use crate::steps::Tape;
 use crate::system::machine::{Machine, Shortfall};
 use crate::system::resident::Resident;
@@ -176,17 +176,13 @@ impl Job for Idle {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("an idle worker failed: {0}")]
-struct IdleFailed(Box<Finding>);
-
 /// What a worker has resident as it starts, when no library is preloaded.
 pub(crate) fn bare_worker(like: &Worker, tape: &Tape) -> Result<Resident, Error> {
     // SAFETY: this job performs no steps.
     let one_process = unsafe { tape.of_member(tape.shape) }?;
     let outcome = like.without_library().run(&one_process, &Idle)?;
     match outcome.finding {
-        Some(finding) => Err(IdleFailed(finding).into()),
+        Some(finding) => Err(Error::new(format!("an idle worker failed: {finding}"))),
         None => Ok(outcome.seen),
     }
 }

@@ -114,7 +114,10 @@ pub(super) fn of<'a>(
         })),
         sizes: &survey.sizes,
         lifetimes: &survey.lifetimes,
-        never_freed: survey.never_freed,
+        never_freed: (
+            analysis.process.calls.end_live_blocks,
+            analysis.process.calls.end_live_bytes,
+        ),
         traffic: (survey.traffic.crossing_frees > 0).then(|| survey.traffic.matrix()),
         flame: (analysis.names.as_ref()).map(|names| Flame::new(&survey.tally, names)),
     }

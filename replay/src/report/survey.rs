@@ -46,8 +46,6 @@ pub(crate) struct TraceSurvey {
     pub(super) sizes: ClassCounts,
     /// Freed blocks by how many allocations they lived through: 0, 1, 2 to 3, 4 to 7, and so on.
     pub(super) lifetimes: ClassCounts,
-    /// The blocks that are live at the end, and their bytes.
-    pub(super) never_freed: (u64, u64),
     pub(super) traffic: Traffic,
     pub(super) marks: Vec<(Moment, String)>,
     pub(super) marks_left_out: u64,
@@ -72,7 +70,6 @@ impl TraceSurvey {
         let translation = Translation::showing(&one, |steps| {
             steps.iter().for_each(|step| survey.apply(step, &mut lives));
         })?;
-        survey.never_freed = (lives.blocks, lives.bytes);
         survey.tree = tree;
         Ok((survey, translation))
     }

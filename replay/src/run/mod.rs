@@ -131,14 +131,20 @@ impl RunPlan<'_> {
 
     /// A plain replay needs no tape, and so no room on a disk.
     fn replay_here(&self, source: &Source) -> Result<Replayed, Error> {
-        let (mut steps, mut stopwatch) = (Steps::new(source)?, Stopwatch::default());
         let backend = self.allocator.backend_for(&Default::default());
-        let engine = Engine::new(&backend, source.memory_budget);
-        let outcome = steps.translate_ahead(|it| Replay::here(engine).run(it, &mut stopwatch))?;
-        let summary = match outcome.finding {
-            Some(_) => Summary::default(),
-            None => steps.finish_replay()?,
-        };
+        let (engine, mut stopwatch) = (
+            Engine::new(&backend, source.memory_budget),
+            Stopwatch::default(),
+        );
+        let (outcome, summary) = std::thread::scope(|scope| {
+            let mut steps = Steps::new(source, Some(scope))?;
+            let outcome = Replay::here(engine).run(&mut steps, &mut stopwatch)?;
+            let summary = match outcome.finding {
+                Some(_) => Summary::default(),
+                None => steps.finish()?.refuse_empty(source)?,
+            };
+            Ok::<_, Error>((outcome, summary))
+        })?;
         let (name, seconds) = (self.allocator.to_string(), Some(stopwatch.0.as_secs_f64()));
         self.result(
             source,

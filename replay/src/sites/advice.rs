@@ -1,22 +1,17 @@
 //! What to tell a user whose trace has no stacks.
 
+use crate::Error;
 use crate::steps::{Source, Summary};
 
-/// A trace was given to something that needs its stacks.
-#[derive(Debug, thiserror::Error)]
-#[error("{trace}: call stacks are needed for this. {advice}")]
-pub(crate) struct NoStacks {
-    trace: String,
-    advice: String,
-}
-
-impl NoStacks {
-    pub(crate) fn new(source: &Source, summary: &Summary) -> NoStacks {
-        NoStacks {
-            trace: source.trace.name().to_owned(),
-            advice: no_stacks_advice(source.trace.format(), summary),
-        }
-    }
+/// The error for a trace that was given to something that needs its stacks.
+pub(crate) fn no_stacks(source: &Source, summary: &Summary) -> Error {
+    let (trace, advice) = (
+        source.trace.name(),
+        no_stacks_advice(source.trace.format(), summary),
+    );
+    Error::new(format!(
+        "{trace}: call stacks are needed for this. {advice}"
+    ))
 }
 
 /// A sentence or two that fit the trace's format and the way in which it was recorded.

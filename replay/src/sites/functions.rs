@@ -3,21 +3,33 @@
 use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
+use heapreplay_format::Trace;
+use itertools::Itertools;
 
-use super::{Frame, Names, StoredNames, Tally};
+use super::{Frame, Names, Tally, no_stacks};
+use crate::Error;
 use crate::engine::Apart;
+use crate::steps::{Source, Translation};
 use crate::units::shortened;
 
 /// How many near names an error lists, and how much of each.
 const NAMES_OFFERED: usize = 5;
 const NAME_WIDTH: usize = 100;
 
-#[derive(Debug, thiserror::Error)]
-#[error("no block in {trace} is made under `{function}`; the nearest names are {nearest}")]
-pub(crate) struct NoFunction {
-    trace: String,
-    function: String,
-    nearest: String,
+/// Translates a trace, and gives each function a pool. Each must be found in at least one process.
+pub(crate) fn translate_apart(
+    source: &Source,
+    functions: &[String],
+) -> Result<(Translation, Apart), Error> {
+    if functions.is_empty() {
+        return Ok((Translation::new(source)?, Apart::default()));
+    }
+    let mut tally = Tally::new(source);
+    let translation = Translation::observed(source, &mut tally)?;
+    let known = Functions::new(&source.trace, &tally);
+    let known = known.ok_or_else(|| no_stacks(source, &translation.summary))?;
+    let apart = known.apart(functions.iter().map(|it| it.trim().to_owned()).collect())?;
+    Ok((translation, apart))
 }
 
 /// The functions in the stacks of a trace's blocks.
@@ -29,33 +41,19 @@ pub(crate) struct Functions<'a> {
 
 impl<'a> Functions<'a> {
     /// None if the trace has no stacks.
-    pub(crate) fn new(
-        trace: &'a str,
-        tally: &'a Tally,
-        stored: &StoredNames,
-    ) -> Option<Functions<'a>> {
-        (!tally.stacks().is_empty()).then(|| Functions {
+    pub(crate) fn new(trace: &'a Trace, tally: &'a Tally) -> Option<Functions<'a>> {
+        let (names, trace) = (tally.names(trace)?, trace.name());
+        Some(Functions {
             trace,
             tally,
-            names: tally.names_from(stored),
+            names,
         })
     }
 
-    /// Gives one function a pool, if any block is made under it.
-    pub(crate) fn apart(&self, function: String) -> Option<Apart> {
-        let (functions, mut is_found) = (vec![function], [false]);
-        let stacks = vec![self.stacks_under(&functions, &mut is_found)];
-        is_found[0].then_some(Apart { functions, stacks })
-    }
-
-    /// The stacks that pass through any of the functions, each with the index of the innermost. It
-    /// marks those that it finds.
-    pub(crate) fn stacks_under(
-        &self,
-        functions: &[String],
-        is_found: &mut [bool],
-    ) -> Vec<(u32, usize)> {
-        let mut stacks = Vec::new();
+    /// Gives each function a pool, unless no block is made under one. A stack that passes through
+    /// several goes to the innermost.
+    pub(crate) fn apart(&self, functions: Vec<String>) -> Result<Apart, Error> {
+        let (mut stacks, mut is_found) = (HashMap::new(), vec![false; functions.len()]);
         // A frame is in many stacks, and its name is compared once.
         let mut matches = HashMap::<*const Frame, Option<usize>>::new();
         for (stack, _) in self.tally.by_stack() {
@@ -68,10 +66,14 @@ impl<'a> Functions<'a> {
             });
             stacks.extend(indexes.fold(None, |_, index| Some((stack, index))));
         }
-        stacks
+        if let Some(missing) = is_found.iter().position(|&it| !it) {
+            return Err(self.unmatched(&functions[missing]));
+        }
+        let stacks = self.tally.in_each_process(stacks);
+        Ok(Apart { functions, stacks })
     }
 
-    /// The fraction of all calls that make the blocks which are set apart.
+    /// The fraction of all calls that make the blocks which are set apart, in a trace of one process.
     pub(crate) fn share_of_calls(&self, apart: &Apart) -> f64 {
         let (mut own, mut all) = (0, 0);
         for (stack, totals) in self.tally.by_stack() {
@@ -88,7 +90,7 @@ impl<'a> Functions<'a> {
         self.names.frames(self.tally.stacks().places(stack))
     }
 
-    pub(crate) fn unmatched(&self, function: &str) -> NoFunction {
+    fn unmatched(&self, function: &str) -> Error {
         let frames = self.tally.by_stack().flat_map(|it| self.frames(it.0));
         let names: BTreeSet<String> = frames.map(Frame::name).collect();
         let names: BTreeSet<String> = names.iter().map(|name| bare(name)).collect();
@@ -104,12 +106,13 @@ impl<'a> Functions<'a> {
         let mut nearest: Vec<(f64, String)> = names.map(|name| (likeness(&name), name)).collect();
         nearest.sort_by(|a, b| b.0.total_cmp(&a.0));
         let nearest = nearest.iter().take(NAMES_OFFERED);
-        let nearest: Vec<String> = nearest.map(|(_, name)| format!("`{name}`")).collect();
-        NoFunction {
-            trace: self.trace.to_owned(),
-            function: function.to_owned(),
-            nearest: nearest.join(", "),
-        }
+        let (trace, nearest) = (
+            self.trace,
+            nearest.map(|it| format!("`{}`", it.1)).join(", "),
+        );
+        Error::new(format!(
+            "no block in {trace} is made under `{function}`; the nearest names are {nearest}"
+        ))
     }
 }
 

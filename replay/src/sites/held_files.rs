@@ -1,6 +1,6 @@
 //! Keeps a running program's files open, so that they can be read after a rebuild has replaced them.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -12,6 +12,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::Module;
 use super::debug_files::{self, ObjectFile};
+use crate::system::descendants::code_files;
 use crate::system::locked;
 
 type Handle = (PathBuf, Arc<File>);
@@ -36,11 +37,8 @@ impl HeldFiles {
     /// logged only with its first frame, which may come long after its file was replaced.
     pub(super) fn hold(&self, pid: u64, module: Option<Module>) {
         let Some(module) = module else {
-            let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-            let maps = String::from_utf8_lossy(&maps);
-            let code = maps.lines().filter(|line| line.contains(" r-xp "));
-            let paths = code.filter_map(|line| Some(line.split_once(" /")?.1));
-            let paths = paths.map(|path| format!("/proc/{pid}/root/{path}"));
+            let paths = code_files(pid as u32).into_iter();
+            let paths = paths.map(|path| format!("/proc/{pid}/root{}", path.display()));
             for path in paths.chain([format!("/proc/{pid}/exe")]) {
                 if let Some(build_id) = debug_files::build_id_of(&path) {
                     self.hold(pid, Some(Module::new(build_id.as_bytes(), path.as_bytes())));

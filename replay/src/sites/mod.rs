@@ -7,7 +7,6 @@
 //! [`LiveNames`] puts the names into a log while it is recorded, and [`StoredNames`] reads them back.
 
 mod advice;
-mod apart;
 mod debug_files;
 mod frame;
 mod functions;
@@ -23,10 +22,9 @@ mod stored;
 mod symbols;
 mod tally;
 
-pub(crate) use advice::{NoStacks, no_stacks_advice};
-pub(crate) use apart::translate_apart;
+pub(crate) use advice::{no_stacks, no_stacks_advice};
 pub(crate) use frame::{Frame, LONGEST_PATH, Module, Place};
-pub(crate) use functions::Functions;
+pub(crate) use functions::{Functions, translate_apart};
 pub(crate) use matching::{Matched, Matcher, UNNAMED};
 pub(crate) use names::{NO_STACK, Names, SITE_DEPTH, Site};
 pub(crate) use naming::{LiveNames, NewPlaces};

@@ -1,7 +1,6 @@
 //! Looks up a batch of places, and makes stacks and sites of them.
 
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
 
 use hashbrown::{HashMap, HashSet};
 use heapreplay_format::Text;
@@ -139,7 +138,7 @@ impl<'a> Site<'a> {
         innermost.map_or_else(|| NO_STACK.to_owned(), |frame| frame.name())
     }
 
-    fn identity(&self) -> impl Iterator<Item = impl Ord + Hash> {
+    fn identity(&self) -> impl Iterator<Item = impl Ord> {
         self.frames.iter().map(|frame| {
             let has_source = frame.function.is_some() && frame.line.is_some();
             let place = (!has_source).then_some(&frame.place);
@@ -175,9 +174,3 @@ impl PartialEq for Site<'_> {
 }
 
 impl Eq for Site<'_> {}
-
-impl Hash for Site<'_> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity().for_each(|frame| frame.hash(state));
-    }
-}

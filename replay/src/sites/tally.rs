@@ -1,7 +1,10 @@
 //! Adds up what each site allocated, in one process or in all those of a tree.
 
+use std::collections::BTreeMap;
+
 use hashbrown::HashMap;
 use heapreplay_format::Trace;
+use itertools::Itertools;
 
 use super::{Names, Place, ProcessStacks, Site, Stacks, StoredNames};
 use crate::Error;
@@ -65,20 +68,21 @@ struct TalliedBlock {
     bytes: u64,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct TalliedProcess {
     /// It lacks those that were made before the first stack.
     blocks: ProcessBlocks,
     lifetimes: Lifetimes,
     /// In a tree, from its own numbers for stacks to the tally's.
     stacks: HashMap<u32, u32>,
+    forked_from: Option<usize>,
 }
 
 /// By a stack's innermost place and its caller's number.
 type StackNumbers = HashMap<(Place, u32), u32>;
 
 /// The totals of each stack. It does nothing until it has seen one.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Tally {
     /// One process keeps its numbers. A tree's stacks are numbered anew, and equal ones are one.
     stacks: Stacks,
@@ -131,11 +135,31 @@ impl Tally {
 
     /// Names the stacks of this trace; none if it has none.
     pub(crate) fn names(&self, trace: &Trace) -> Option<Names> {
-        (!self.stacks.is_empty()).then(|| self.names_from(&StoredNames::read(trace)))
+        let stored = (!self.stacks.is_empty()).then(|| StoredNames::read(trace))?;
+        Some(self.stacks.resolve(&stored, self.totals.keys().copied()))
     }
 
-    pub(super) fn names_from(&self, stored: &StoredNames) -> Names {
-        self.stacks.resolve(stored, self.totals.keys().copied())
+    /// Some of its stacks as each process numbers them, in order, each with its value here.
+    pub(super) fn in_each_process(&self, chosen: HashMap<u32, usize>) -> Vec<Vec<(u32, usize)>> {
+        if self.tree.is_none() {
+            return vec![chosen.into_iter().sorted().collect()];
+        }
+        let mut all = Vec::<Vec<(u32, usize)>>::new();
+        for TalliedProcess {
+            stacks,
+            forked_from,
+            ..
+        } in &self.processes
+        {
+            let own = stacks
+                .iter()
+                .filter_map(|(&own, it)| Some((own, *chosen.get(it)?)));
+            // After the fork, the parent and the child give the same numbers to different stacks.
+            let inherited = forked_from.iter().flat_map(|&parent| all[parent].clone());
+            let inherited = inherited.filter(|it| !stacks.contains_key(&it.0));
+            all.push(own.chain(inherited).sorted().collect());
+        }
+        all
     }
 
     pub(crate) fn stacks(&self) -> &Stacks {
@@ -157,19 +181,17 @@ impl Tally {
 
     /// The totals of each site of `depth` frames, in the order of the sites.
     pub(crate) fn by_site<'a>(&self, names: &'a Names, depth: usize) -> Vec<(Site<'a>, Totals)> {
-        let mut sites = HashMap::<_, Totals>::new();
+        let mut sites = BTreeMap::<_, Totals>::new();
         for (stack, totals) in self.by_stack() {
             let site = names.site(self.stacks.places(stack), depth);
             sites.entry(site).or_default().add(&totals);
         }
-        let mut sites: Vec<_> = sites.into_iter().collect();
-        sites.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
-        sites
+        sites.into_iter().collect()
     }
 
     fn process(&mut self, index: usize) -> &mut TalliedProcess {
         if index >= self.processes.len() {
-            self.processes.resize(index + 1, TalliedProcess::default());
+            self.processes.resize_with(index + 1, Default::default);
         }
         &mut self.processes[index]
     }
@@ -255,7 +277,8 @@ impl Sink for Tally {
             own.start(process as u32, parent.map(|it| it as u32));
         }
         let inherited = parent.map(|it| self.blocks.fork(&self.processes[it].blocks));
-        self.process(process).blocks = inherited.unwrap_or_default();
+        let child = self.process(process);
+        (child.blocks, child.forked_from) = (inherited.unwrap_or_default(), parent);
     }
 
     fn write(&mut self, process: usize, steps: &[Step]) -> Result<(), Error> {
@@ -271,7 +294,8 @@ impl Sink for Tally {
                 totals.leaked_bytes = totals.leaked_bytes.saturating_add(block.bytes);
             }
         }
-        self.processes[process] = TalliedProcess::default();
+        let ended = &mut self.processes[process];
+        (ended.blocks, ended.lifetimes) = Default::default();
         if let Some((own, _)) = &mut self.tree {
             own.end(process as u32);
         }

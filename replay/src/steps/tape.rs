@@ -18,7 +18,7 @@ use crate::system::resident::resident_vec;
 use crate::system::timeline::Axis;
 
 /// The steps in one chunk of the file. Each chunk is of one process, whose last chunk is empty.
-pub(super) const CHUNK_STEPS: usize = 512;
+pub(super) const CHUNK_STEPS: usize = 2048;
 /// More than a chunk of common steps can take.
 pub(super) const CHUNK_BYTES: usize = CHUNK_STEPS * 128;
 /// A chunk follows two numbers: its length, and how many bytes of other processes' chunks lie
@@ -105,7 +105,7 @@ impl Translation {
         let _phase = tracing::info_span!("translating").entered();
         let mut writer = TapeWriter::new(observer)?;
         let (summary, milestones) = source.translate(&mut writer)?;
-        let summary = summary.refuse_empty(source.trace.name().to_owned())?;
+        let summary = summary.refuse_empty(source)?;
         let mut tape = writer.finish(&summary, milestones)?;
         let members = tape.tree.members.iter_mut().map(|it| &mut it.shape);
         for shape in members.chain([&mut tape.shape]) {
@@ -318,7 +318,7 @@ mallctl name=background_thread value=1 width=1
             );
         }
         let source = Source::new(Trace::from_bytes("t", text.into()).unwrap(), None).unwrap();
-        let (mut steps, mut expected) = (Steps::new(&source).unwrap(), Vec::new());
+        let (mut steps, mut expected) = (Steps::new(&source, None).unwrap(), Vec::new());
         while let batch @ [_, ..] = steps.next_batch().unwrap() {
             expected.extend(batch.iter().map(|step| format!("{step:?}")));
         }

@@ -11,7 +11,6 @@ use super::tape::{CHUNK_BYTES, CHUNK_STEPS, Header};
 use super::tree::{Milestone, Tree, TreeMember};
 use super::{Directive, Op, Shape, Sink, Step, Summary, Tape};
 use crate::Error;
-use crate::system::wire;
 
 const WRITING: &str = "writing the steps to a temporary file (TMPDIR chooses the folder)";
 
@@ -156,7 +155,7 @@ impl<S: Sink> Sink for TapeWriter<'_, S> {
                     }
                 }
             }
-            (track.coder.encode(step, &mut track.chunk)).map_err(wire::Garbled)?;
+            track.coder.encode(step, &mut track.chunk)?;
             let first = if shape.steps == 0 {
                 step.at.event
             } else {

@@ -1,11 +1,12 @@
 //! Follows a command, and every process that comes of it.
 
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
-use procfs_core::FromRead;
-use procfs_core::process::Stat;
+use procfs_core::process::{MMPermissions, MMapPath, MemoryMaps, Stat};
+use procfs_core::{FromBufRead, FromRead};
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid,
 };
@@ -135,4 +136,19 @@ fn processes() -> io::Result<HashSet<u32>> {
 
 pub(super) fn stat(pid: u32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
+/// The files whose code a process has mapped, by its own paths. There are none once it has ended.
+pub(crate) fn code_files(pid: u32) -> Vec<PathBuf> {
+    // A path may hold any bytes.
+    let bytes = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let maps = MemoryMaps::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes());
+    let files = maps
+        .into_iter()
+        .flatten()
+        .filter_map(|it| match it.pathname {
+            MMapPath::Path(path) if it.perms.contains(MMPermissions::EXECUTE) => Some(path),
+            _ => None,
+        });
+    files.collect()
 }

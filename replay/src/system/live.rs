@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 use super::child::Child;
-use super::descendants::{Descendants, stat};
+use super::descendants::{Descendants, code_files, stat};
 use super::load::{FailedLoad, Load, as_stopped};
 use super::resident::{self, Resident};
 use super::timeline::Timeline;
@@ -65,11 +65,6 @@ impl fmt::Display for LiveRun {
 #[derive(Debug, thiserror::Error)]
 #[error("the command's largest process ran without {0}")]
 pub(crate) struct Lacks(String);
-
-/// Why a load failed, with its last words or else its server's.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}{1}")]
-struct Spoilt(FailedLoad, String);
 
 /// Runs a command until it ends, its time is up, or a caught signal comes. With a `load`, the command
 /// is a server, and is stopped after that. Then it ends whatever is left running. It is an error unless
@@ -136,7 +131,7 @@ pub(crate) fn run(
         } else {
             &mut errors
         });
-        return Err(Spoilt(failure, words).into());
+        return Err(Error::new(format!("{failure}{words}")));
     }
     // A command that fails at once may never have started the program.
     meter
@@ -210,15 +205,17 @@ impl LiveMeter {
             if bytes.abs_diff(*before) <= *before / 4 {
                 continue;
             }
-            let maps = read_text(pid, "maps").unwrap_or_default();
-            if bytes <= LOADER_BYTES && !maps.contains("/libc.") {
+            let files = code_files(pid);
+            if bytes <= LOADER_BYTES
+                && !files
+                    .iter()
+                    .any(|it| it.to_string_lossy().contains("/libc."))
+            {
                 continue;
             }
-            let code = maps.lines().filter(|line| line.contains(" r-xp "));
-            let files = code.filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
-            self.run.files.extend(files);
             self.run.has_threads |= stat(pid).is_some_and(|it| it.num_threads > 1);
-            let lack = check_variables(pid, &maps, command).err();
+            let lack = check_variables(pid, &files, command).err();
+            self.run.files.extend(files);
             *before = bytes;
             // What we saw counts only if the process has not ended or called exec meanwhile.
             if bytes >= self.largest_bytes && counter.bytes() >= bytes {
@@ -226,12 +223,6 @@ impl LiveMeter {
             }
         }
     }
-}
-
-fn read_text(pid: u32, file: &str) -> Result<String, Error> {
-    let path = format!("/proc/{pid}/{file}");
-    let bytes = std::fs::read(&path).map_err(Error::io(path))?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The allocator that wins in a list of preloads, as in `libtcmalloc`.
@@ -243,20 +234,22 @@ fn first_malloc(preloads: &str) -> Option<&str> {
 
 /// Whether a process has the variables that its command sets. A script may drop them, and so does
 /// the loader for a program with privileges.
-fn check_variables(pid: u32, maps: &str, command: &Command) -> Result<(), Error> {
+fn check_variables(pid: u32, files: &[PathBuf], command: &Command) -> Result<(), Error> {
     for (name, value) in command
         .get_envs()
         .filter_map(|(name, value)| Some((name, value?)))
     {
         let [name, value] = [name, value].map(|it| it.to_string_lossy());
+        let path = format!("/proc/{pid}/environ");
+        let environment = std::fs::read(&path).map_err(Error::io(path))?;
+        let environment = String::from_utf8_lossy(&environment);
         if name == "LD_PRELOAD" {
             for library in value.split([':', ' ']).filter(|it| it.starts_with('/')) {
                 let real = std::fs::canonicalize(library).unwrap_or_else(|_| library.into());
-                if !maps.contains(&*real.to_string_lossy()) {
+                if !files.contains(&real) {
                     return Err(Lacks(library.to_owned()).into());
                 }
             }
-            let environment = read_text(pid, "environ")?;
             let mut entries = environment.split('\0');
             let actual = entries.find_map(|it| it.strip_prefix("LD_PRELOAD="));
             if let Some((ours, first)) = first_malloc(&value).zip(actual.and_then(first_malloc))
@@ -266,7 +259,6 @@ fn check_variables(pid: u32, maps: &str, command: &Command) -> Result<(), Error>
             }
             continue;
         }
-        let environment = read_text(pid, "environ")?;
         // A server that sets its title writes over this, and then it shows nothing.
         let is_intact = environment
             .split_terminator('\0')

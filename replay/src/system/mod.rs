@@ -3,7 +3,7 @@
 pub(crate) mod child;
 pub(crate) mod clock;
 #[cfg(feature = "cli")]
-mod descendants;
+pub(crate) mod descendants;
 pub(crate) mod disguise;
 pub(crate) mod fork;
 pub(crate) mod interrupt;
@@ -22,7 +22,6 @@ pub(crate) mod stalls;
 pub(crate) mod thread;
 mod thread_table;
 pub(crate) mod timeline;
-pub(crate) mod wire;
 
 use std::sync::{LockResult, PoisonError};
 

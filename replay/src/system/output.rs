@@ -24,10 +24,6 @@ pub(crate) enum Content {
     Recording,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0} is {1}; choose another output file")]
-struct Protected(String, &'static str);
-
 /// A file's name for a message, with its control characters spelled out.
 pub(crate) fn printable(path: &Path) -> String {
     Text::from(path.as_os_str().as_encoded_bytes()).to_string()
@@ -47,7 +43,7 @@ pub(crate) fn check(
     };
     let mut inputs = (inputs.iter().map(AsRef::as_ref)).chain([Path::new("/dev/stdin")]);
     if file.is_file() && inputs.any(|input| is_same(file, input)) {
-        return Err(Protected(printable(file), "also an input").into());
+        return Err(protected(file, "also an input"));
     }
     let writable = match destination(path, content)? {
         Destination::Descriptor(number) => stream(number).map(drop),
@@ -113,9 +109,14 @@ fn destination(path: &Path, content: Content) -> Result<Destination, Error> {
     if let Destination::File(file) = &destination
         && let Some(what) = protection(file, content)
     {
-        return Err(Protected(printable(path), what).into());
+        return Err(protected(path, what));
     }
     Ok(destination)
+}
+
+fn protected(path: &Path, what: &str) -> Error {
+    let name = printable(path);
+    Error::new(format!("{name} is {what}; choose another output file"))
 }
 
 /// What a file is, if that keeps it from being replaced.

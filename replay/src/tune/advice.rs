@@ -6,7 +6,7 @@ use crate::Error;
 use crate::compare::{Difference, FEWEST_RUNS, Figure, Measured, Paired, Purpose};
 use crate::engine::Apart;
 use crate::error::is_complete;
-use crate::sites::{Frame, Functions, StoredNames};
+use crate::sites::{Frame, Functions};
 
 const MOST_FUNCTIONS: usize = 4;
 /// How many functions of each call site are tried, from the innermost outwards.
@@ -129,17 +129,15 @@ pub(super) fn try_sites(
 
 fn candidates(subject: &TunedTrace) -> Vec<CandidateFunction<'_>> {
     let sites = &subject.pinning_sites;
-    let functions = (!sites.is_empty()).then(|| {
-        let stored = StoredNames::read(&subject.translation.source.trace);
-        Functions::new(subject.name(), &subject.tally, &stored)
-    });
-    let Some(Some(functions)) = functions else {
+    let trace = &subject.translation.source.trace;
+    let Some(Some(functions)) = (!sites.is_empty()).then(|| Functions::new(trace, &subject.tally))
+    else {
         return Vec::new();
     };
     let mut candidates: Vec<CandidateFunction<'_>> = Vec::new();
     for (site, frames) in sites.iter().enumerate() {
         let of_site = frames.iter().filter_map(|frame| {
-            let apart = functions.apart(frame.name())?;
+            let apart = functions.apart(vec![frame.name()]).ok()?;
             (functions.share_of_calls(&apart) <= WRAPPER_SHARE).then_some(CandidateFunction {
                 site,
                 frame,

@@ -35,26 +35,18 @@ const TICK: Duration = Duration::from_millis(20);
 /// How long a launcher gets to cancel its job.
 const GRACE: Duration = Duration::from_secs(2);
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum LaunchError {
-    #[error("give a command, as in 'srun --exact -n1', with its quotes closed")]
-    NoCommand,
-    #[error("a launched trial reads the trace from a shared file system, so {0} must be a file")]
-    NoFile(String),
-    #[error("the launcher gave no result in {ATTEMPTS} attempts: {0}")]
-    Lost(String),
-}
-
 /// The words that go before a trial's command.
 #[derive(Clone)]
 pub(crate) struct Launcher(Vec<String>);
 
 impl FromStr for Launcher {
-    type Err = LaunchError;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Launcher, LaunchError> {
+    fn from_str(text: &str) -> Result<Launcher, &'static str> {
         let words = shlex::split(text).filter(|words| !words.is_empty());
-        words.map(Launcher).ok_or(LaunchError::NoCommand)
+        words
+            .map(Launcher)
+            .ok_or("give a command, as in 'srun --exact -n1', with its quotes closed")
     }
 }
 
@@ -124,7 +116,11 @@ impl Launcher {
     ) -> Result<Rounds<'a>, Error> {
         let (recorded, summary) = (rounds.measured[0].worker.clone(), subject.summary());
         if subject.path.as_os_str() == "-" || !subject.path.is_file() {
-            return Err(LaunchError::NoFile(subject.name().to_owned()).into());
+            let cause = "a launched trial reads the trace from a shared file system";
+            return Err(Error::new(format!(
+                "{cause}, so {} must be a file",
+                subject.name()
+            )));
         }
         let trace = std::path::absolute(&subject.path).map_err(Error::io(subject.name()))?;
         let (limits, is_serial) = (recorded.limits, !rounds.measured[0].is_on_threads);
@@ -168,9 +164,9 @@ impl Launcher {
             };
             let printed = match self.launch(&words, &workers, worker.limits.deadline)? {
                 Ok(printed) => printed,
-                Err(lost) if first.get().is_none() => return Err(lost.into()),
+                Err(lost) if first.get().is_none() => return Err(Error::new(lost)),
                 Err(_) if is_recorded => return Err(Error::Stopped),
-                Err(lost) => return Ok(given_up(&lost.to_string())),
+                Err(lost) => return Ok(given_up(&lost)),
             };
             let (run, standard) = (&printed.results[own], &printed.results[workers.len() - 1 - own]);
             let version = worker.setup.identity().map(Identity::version_text);
@@ -186,13 +182,13 @@ impl Launcher {
         }))
     }
 
-    /// A trial that ends with no result is launched again.
+    /// A trial that ends with no result is launched again. The inner error says that it never gave one.
     fn launch(
         &self,
         words: &[OsString],
         workers: &[&Worker],
         deadline: Option<Instant>,
-    ) -> Result<Result<LaunchedTrial, LaunchError>, Error> {
+    ) -> Result<Result<LaunchedTrial, String>, Error> {
         let failed = || Error::io(format!("the launcher {:?}", self.0[0]));
         let mut command = Command::new(&self.0[0]);
         command
@@ -227,7 +223,9 @@ impl Launcher {
                 None => cause = ending,
             }
         }
-        Ok(Err(LaunchError::Lost(cause)))
+        Ok(Err(format!(
+            "the launcher gave no result in {ATTEMPTS} attempts: {cause}"
+        )))
     }
 }
 

@@ -25,10 +25,6 @@ const FAR_PAST_BOUND: f64 = 0.1;
 /// A live run is killed after this many times its usual length, plus a minute.
 const PATIENCE_FACTOR: f64 = 10.0;
 
-#[derive(Debug, thiserror::Error)]
-#[error("there is no program {0:?} to run")]
-struct NoProgram(OsString);
-
 /// The real program.
 pub(crate) struct LiveCommand<'a> {
     name: &'a OsStr,
@@ -106,7 +102,8 @@ impl<'a> LiveCommand<'a> {
         let Some((name, arguments)) = words.split_first() else {
             return Ok(None);
         };
-        which::which(name).map_err(|_| NoProgram(name.clone()))?;
+        which::which(name)
+            .map_err(|_| Error::new(format!("there is no program {name:?} to run")))?;
         Ok(Some(LiveCommand {
             name,
             arguments,

@@ -75,10 +75,6 @@ const CONFIRMING_RUNS: f64 = 20.0;
 /// The share of the time that call sites may take.
 const SHARE_FOR_SITES: f64 = 0.25;
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0} has {1}. To tune that by live runs, give `-- COMMAND`")]
-struct OnlyLauncher(String, String);
-
 /// Searches until nothing promising is left, the time is up, or a caught Ctrl-C comes.
 /// There must be a subject or a program.
 pub(crate) fn tune(
@@ -91,7 +87,8 @@ pub(crate) fn tune(
         .find_map(|it| Some((it.name(), lost_program(it.summary())?)));
     let Some(program) = &request.program else {
         if let Some((trace, note)) = lost {
-            return Err(OnlyLauncher(trace.into(), note).into());
+            let advice = "To tune that by live runs, give `-- COMMAND`";
+            return Err(Error::new(format!("{trace} has {note}. {advice}")));
         }
         let mut tuning = by_replays(subjects, request, progress)?;
         if tuning.withheld().is_some() {

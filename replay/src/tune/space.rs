@@ -6,16 +6,6 @@ use crate::allocator::{Allocator, Family, Identity, MappedAllocator, Setting, Ta
 use crate::compare::{self, Figure, recorded_worker};
 use crate::worker::{Heaps, Limits, Worker};
 
-#[derive(Debug, thiserror::Error)]
-enum Unsuitable {
-    #[error("`null` holds no memory, so it cannot be chosen; leave it out")]
-    Control,
-    #[error("{0} is a pool log and {1} is not; tune each kind by itself")]
-    Mixed(String, String),
-    #[error("--vary {0}: {1}")]
-    Varied(String, Error),
-}
-
 /// An allocator whose settings are searched.
 pub(super) struct Base {
     pub(super) worker: Worker,
@@ -155,10 +145,17 @@ impl Space {
         let (pool_logs, others): (Vec<_>, Vec<_>) =
             subjects.iter().partition(|it| it.is_pool_log());
         if let Some((pools, malloc)) = pool_logs.first().zip(others.first()) {
-            return Err(Unsuitable::Mixed(pools.name().into(), malloc.name().into()).into());
+            let kinds = format!(
+                "{} is a pool log and {} is not",
+                pools.name(),
+                malloc.name()
+            );
+            return Err(Error::new(kinds + "; tune each kind by itself"));
         }
         if !request.workers.iter().all(|it| it.allocator.has_memory()) {
-            return Err(Unsuitable::Control.into());
+            return Err(Error::new(
+                "`null` holds no memory, so it cannot be chosen; leave it out",
+            ));
         }
         if !request.varied.is_empty() && !request.workers.is_empty() {
             return Space::varying(request, subjects);
@@ -216,10 +213,8 @@ impl Space {
         for worker in request.workers {
             for setting in request.varied {
                 for value in setting.useful {
-                    let changed = worker.allocator.with_setting(setting.name, value);
-                    let refusal =
-                        |bad| Unsuitable::Varied(format!("{}={value}", setting.name), bad);
-                    changed.map_err(refusal)?;
+                    let refusal = |it| Error::new(format!("--vary {}={value}: {it}", setting.name));
+                    (worker.allocator.with_setting(setting.name, value)).map_err(refusal)?;
                 }
             }
             bases.push(Base {

@@ -19,10 +19,6 @@ const ROUGHNESS: f64 = 0.3;
 /// calls take.
 pub(crate) const PROGRAM_OVER_ALLOCATOR: f64 = 10.0;
 
-#[derive(Debug, thiserror::Error)]
-#[error("nothing can be compared with the recorded set-up, {0}, as it fails: {1}")]
-struct RecordedFails(String, Box<Finding>);
-
 /// The runs on one trace. Its allocators are the candidates, in their order.
 pub(super) struct TraceRuns<'a> {
     pub(super) rounds: Rounds<'a>,
@@ -214,7 +210,10 @@ impl<'a> Trials<'a> {
         }
         if let Some(finding) = self.finding(RECORDED) {
             let name = self.tracks[0].measured(RECORDED).name();
-            return Err(RecordedFails(name, Box::new(finding.clone())).into());
+            let cause = "nothing can be compared with the recorded set-up";
+            return Err(Error::new(format!(
+                "{cause}, {name}, as it fails: {finding}"
+            )));
         }
         self.was_stopped |= !is_whole;
         Ok(is_whole)

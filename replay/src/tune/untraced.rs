@@ -25,14 +25,6 @@ const LEAST_SECONDS: f64 = 0.01;
 /// An allocator whose traced heap is smaller may have been called in ways that the trace lacks.
 const LEAST_TRACED_BYTES: u64 = 4 << 20;
 
-#[derive(Debug, thiserror::Error)]
-enum Unrunnable {
-    #[error("the command {0}; give a server its --load, or give a longer --time-limit")]
-    Endless(Box<LiveRun>),
-    #[error("{0}")]
-    Unmeasured(String),
-}
-
 /// Runs the program once to find its allocators, and searches their settings. With an `earlier`
 /// search by replays, it begins from the answer of that, and leaves alone the heaps that it tuned.
 pub(super) fn tune(
@@ -58,9 +50,11 @@ pub(super) fn tune(
         request.time_limit.unwrap_or(FIRST_PATIENCE),
     ) {
         Ok(first) if first.status.is_some() => Ok(first),
-        Ok(first) => Err(Unrunnable::Endless(Box::new(first)).into()),
+        Ok(first) => Err(Error::new(format!(
+            "the command {first}; give a server its --load, or give a longer --time-limit"
+        ))),
         Err(Unconfirmed::Unmeasured(cause) | Unconfirmed::WrongSetup(cause)) => {
-            Err(Unrunnable::Unmeasured(cause).into())
+            Err(Error::new(cause))
         }
         Err(_) => Err(Error::Stopped),
     };

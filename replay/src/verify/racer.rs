@@ -12,7 +12,7 @@ use crate::Error;
 use crate::engine::{Clock, Engine, Fault, Finding, Outcome, Performed, Replay, Threads, Watcher};
 use crate::steps::{Block, Directive, Op, Shape, Step, Tape};
 use crate::system::stalls::with_stalls;
-use crate::worker::{self, Task};
+use crate::worker::Task;
 
 /// A brief race has as many rounds as make up these steps, from one to `MOST_ROUNDS`. No clock decides,
 /// so a busy machine races no less.
@@ -118,11 +118,6 @@ impl Racer {
 
 impl Watcher for Racer {
     const ENDS_THREADS: bool = true;
-
-    fn start(&mut self) -> Result<(), Error> {
-        worker::trace_crashes();
-        Ok(())
-    }
 
     fn on_each_thread(&self) -> impl Watcher + Clone + Sync {
         *self

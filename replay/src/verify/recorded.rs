@@ -18,7 +18,7 @@ pub(crate) fn check(translation: &Translation) -> Result<Option<Box<Finding>>, E
         .clone()
         .filter(|&it| processes[it].has_own_pools)
     {
-        let (mut steps, mut pools) = (Steps::new(&source.only(index))?, Pools::new());
+        let (mut steps, mut pools) = (Steps::new(&source.only(index), None)?, Pools::new());
         while let batch @ [_, ..] = steps.next_batch()? {
             if let Some(finding) = batch.iter().find_map(|step| follow(&mut pools, step)) {
                 return Ok(Some(finding));

@@ -102,7 +102,10 @@ impl Job for Trial {
         if self.is_dealt {
             return Ok(super::racer::race_dealt(task, shape)?.with(Checks::default()));
         }
-        let mut verifier = Verifier::new(task, self.watching, !self.is_unsupervised);
+        if !self.is_unsupervised {
+            crate::worker::trace_crashes();
+        }
+        let mut verifier = Verifier::new(task, self.watching);
         // The blocks of carved pools are more work to verify, where there is room for them.
         let mut player = tape.play();
         player.skips_carved = shape.has_carved_pools && task.backend.has_sized_buffer();

@@ -15,10 +15,9 @@ use super::paint::{Allowance, Paint};
 use super::racer::Racer;
 use super::ranges::Ranges;
 use super::via::call_via;
-use crate::Error;
 use crate::engine::{Engine, Fault, Finding, Performed, Progress, Stop, Watcher};
 use crate::steps::{Block, Directive, Moment, Op, Slot, Step, Via};
-use crate::worker::{self, Task};
+use crate::worker::Task;
 
 /// Invariants are checked after every step for this many steps, and ever more rarely from then on.
 const CLOSELY_CHECKED_STEPS: u64 = 1024;
@@ -93,7 +92,6 @@ pub(super) struct Verifier<'a> {
     via: Option<Via>,
     made_via: Option<Via>,
     uses_usable_sizes: bool,
-    is_supervised: bool,
     /// How many steps are done, and the moment of the last.
     steps: u64,
     at: Moment,
@@ -105,7 +103,7 @@ pub(super) struct Verifier<'a> {
 }
 
 impl Verifier<'_> {
-    pub(super) fn new(task: &Task<'_, '_>, watching: Option<Suspect>, is_supervised: bool) -> Self {
+    pub(super) fn new(task: &Task<'_, '_>, watching: Option<Suspect>) -> Self {
         Verifier {
             progress: task.progress,
             blocks: Vec::with_capacity(task.tape.shape.slots),
@@ -116,7 +114,6 @@ impl Verifier<'_> {
             via: None,
             made_via: None,
             uses_usable_sizes: false,
-            is_supervised,
             steps: 0,
             at: Moment::default(),
             pools: 0,
@@ -333,13 +330,6 @@ impl Verifier<'_> {
 
 impl Watcher for Verifier<'_> {
     const ENDS_THREADS: bool = true;
-
-    fn start(&mut self) -> Result<(), Error> {
-        if self.is_supervised {
-            worker::trace_crashes();
-        }
-        Ok(())
-    }
 
     fn on_each_thread(&self) -> impl Watcher + Clone + Sync {
         Racer::default()

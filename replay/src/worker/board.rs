@@ -10,9 +10,14 @@ use std::time::Duration;
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::thread::futex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use crate::Error;
 use crate::engine::Progress;
 use crate::steps::tree::MAX_RUNNING;
+
+const TALKING: &str = "passing a message between replay and its worker";
 
 /// Each running process has a signal to sleep on, and the conductor has the last.
 pub(super) const CONDUCTORS_SIGNAL: usize = MAX_RUNNING;
@@ -36,7 +41,8 @@ struct BoardHeader {
     signals: [AtomicU32; MAX_RUNNING + 1],
 }
 
-/// An unnamed file in memory, holding a [`Progress`] and one message at a time.
+/// An unnamed file in memory, holding a [`Progress`] and one message at a time. Both ends are the
+/// same build, so no message is a stored format.
 pub(super) struct Board {
     pub(super) file: File,
     map: MmapRaw,
@@ -99,28 +105,37 @@ impl Board {
         signal.swap(0, SeqCst) != 0
     }
 
-    pub(super) fn post(&self, kind: Message, message: &[u8]) -> io::Result<()> {
+    pub(super) fn post(&self, kind: Message, value: &impl Serialize) -> Result<(), Error> {
+        let message = postcard::to_stdvec(value)?;
+        self.post_bytes(kind, &message).map_err(Error::io(TALKING))
+    }
+
+    /// It allocates nothing.
+    pub(super) fn post_bytes(&self, kind: Message, message: &[u8]) -> io::Result<()> {
         self.file.write_all_at(message, Board::place(kind))?;
         self.shared().lengths[kind as usize].store(message.len() as u64, Relaxed);
         Ok(())
     }
 
     /// Removes the message, if there is a whole one.
-    pub(super) fn take(&self, kind: Message) -> io::Result<Option<Vec<u8>>> {
-        let length = self.shared().lengths[kind as usize].swap(0, Relaxed);
+    pub(super) fn take<T: DeserializeOwned>(&self, kind: Message) -> Result<Option<T>, Error> {
+        let (length, place) = (
+            self.shared().lengths[kind as usize].swap(0, Relaxed),
+            Board::place(kind),
+        );
         // A faulty allocator may have written over the length.
-        if length == 0
-            || length
-                > self
-                    .file
-                    .metadata()?
-                    .len()
-                    .saturating_sub(Board::place(kind))
-        {
+        let size = self.file.metadata().map_err(Error::io(TALKING))?.len();
+        if length == 0 || length > size.saturating_sub(place) {
             return Ok(None);
         }
         let mut message = vec![0; length as usize];
-        self.file.read_exact_at(&mut message, Board::place(kind))?;
-        Ok(Some(message))
+        (self.file.read_exact_at(&mut message, place)).map_err(Error::io(TALKING))?;
+        postcard::from_bytes(&message).map(Some).map_err(|_| lost())
     }
+}
+
+/// The error for a state that translation rules out. It can still arise, as a faulty allocator may
+/// write over anything.
+pub(super) fn lost() -> Error {
+    Error::new("a worker and its supervisor have lost step")
 }

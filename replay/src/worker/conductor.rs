@@ -12,8 +12,8 @@ use rustix::process::{
     setrlimit,
 };
 
-use super::board::{Board, CONDUCTORS_SIGNAL, Message};
-use super::supervise::{WorkerError, conclude, watch};
+use super::board::{Board, CONDUCTORS_SIGNAL, Message, lost};
+use super::supervise::{conclude, watch};
 use super::turns::{Membership, Order, Turn, TurnReport};
 use super::{Job, Limits};
 use crate::Error;
@@ -21,12 +21,10 @@ use crate::engine::{Apart, Finding, Outcome, Stop};
 use crate::steps::tree::{Milestone, MilestoneKind, TurnEnd};
 use crate::steps::{Moment, Shape, Tape};
 use crate::system::child::{Child, Ending};
-use crate::system::wire;
-
-const CONDUCTING: &str = "giving a worker its turn";
 
 /// Starts a worker for a member, on the steps of this shape, and returns its pid.
-pub(super) type Launch<'a> = dyn Fn(usize, Shape, Membership, &Arc<Board>) -> io::Result<u32> + 'a;
+pub(super) type Launch<'a> =
+    dyn Fn(usize, Shape, Membership, &Arc<Board>) -> Result<u32, Error> + 'a;
 
 /// A process of the tree that has started and not ended.
 #[derive(Default)]
@@ -210,10 +208,8 @@ impl<J: Job> Conductor<'_, J> {
     fn play(&mut self, member: usize, end: TurnEnd) -> Result<(), Stop> {
         self.order(member, Order::Play(self.turn(end)))?;
         self.await_turn(member)?;
-        let message = self.board.take(Message::TurnReport);
-        let message = message.map_err(Error::io(CONDUCTING))?.unwrap_or_default();
         let process = self.running.get_mut(&member).ok_or_else(lost)?;
-        process.report = wire::decode(&message).map_err(Error::from)?;
+        process.report = self.board.take(Message::TurnReport)?.ok_or_else(lost)?;
         process.changed_bytes += process.report.changed_bytes;
         process.micros = end.moment().micros;
         Ok(())
@@ -224,8 +220,7 @@ impl<J: Job> Conductor<'_, J> {
         let (board, event) = (&self.board, self.latest_event());
         let process = self.running.get_mut(&member).ok_or_else(lost)?;
         if process.child.is_some() {
-            let posted = board.post(Message::Request, &wire::encode(&order)?);
-            posted.map_err(Error::io(CONDUCTING))?;
+            board.post(Message::Request, &order)?;
             board.progress().hand_over(process.exempt_bytes, event);
             board.wake(process.signal);
             return Ok(());
@@ -239,8 +234,8 @@ impl<J: Job> Conductor<'_, J> {
             first_order: order,
         };
         board.progress().hand_over(0, 0);
-        let child = (self.launch)(member, shape, membership, board).and_then(Child::new);
-        process.child = Some(child.map_err(Error::io("starting a worker"))?);
+        let child = Child::new((self.launch)(member, shape, membership, board)?);
+        process.child = Some(child.map_err(Error::io("watching a worker"))?);
         Ok(())
     }
 
@@ -294,10 +289,4 @@ impl<J: Job> Conductor<'_, J> {
         });
         Ok(())
     }
-}
-
-/// The error for a state that translation rules out. It can still arise, as a faulty allocator may
-/// write over anything.
-fn lost() -> Error {
-    WorkerError::Reported("a worker and its supervisor have lost step".to_owned()).into()
 }

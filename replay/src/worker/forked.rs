@@ -29,7 +29,8 @@ pub(crate) fn run_forked<J: Job + Copy>(
     mute_panics_in_copies();
     let launch = |_, shape, membership: Membership, board: &Arc<Board>| {
         // SAFETY: the child leaves by `_exit` below.
-        let pid = unsafe { unlocked::fork(backend, || IS_COPY.store(true, Ordering::Relaxed)) }?;
+        let pid = unsafe { unlocked::fork(backend, || IS_COPY.store(true, Ordering::Relaxed)) };
+        let pid = pid.map_err(Error::io("starting a worker"))?;
         if pid > 0 {
             return Ok(pid);
         }

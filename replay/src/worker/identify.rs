@@ -20,14 +20,6 @@ enum LoadFailure {
     NotExported,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0} does not replace malloc: {1}")]
-struct NoMalloc(String, LoadFailure);
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}: {1}")]
-struct Unusable(String, LoadFailure);
-
 /// Asks a worker which object defines each of the functions that it would call.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Identify;
@@ -58,9 +50,8 @@ pub(super) fn find(allocator: &Allocator, limits: Limits) -> Result<Result<Worke
     };
     let Some(family) = Family::named(name) else {
         let confirmed = confirm(&plain, Library::of_path(name)?)?;
-        return Ok(Ok(
-            confirmed.map_err(|cause| NoMalloc(name.to_owned(), cause))?
-        ));
+        let refusal = |cause| Error::new(format!("{name} does not replace malloc: {cause}"));
+        return confirmed.map(Ok).map_err(refusal);
     };
     for &file in family.facts().files {
         match confirm(&plain, Library::named(file))? {
@@ -80,7 +71,7 @@ fn ask_adapter(mut worker: Worker, adapter: &Adapter) -> Result<Worker, Error> {
         library.loading = Loading::Opened(None);
     }
     worker.to_load = Some(library);
-    let outcome = identify(&worker)?.map_err(|it| Unusable(adapter.library.clone(), it))?;
+    let outcome = identify(&worker)?.map_err(|it| Error::about(adapter.library.as_ref(), it))?;
     // If it crashes or hangs as it loads, that will be its finding.
     worker.allocator.declare(outcome.seen.2)?;
     Ok(worker)
@@ -132,7 +123,7 @@ fn identify(
 ) -> Result<Result<Outcome<<Identify as Job>::Seen>, LoadFailure>, Error> {
     match worker.clone().quiet().run(&Tape::empty()?, &Identify) {
         Err(error) => match error.cause() {
-            Some(WorkerError::Reported(said)) => Ok(Err(LoadFailure::NotLoaded(said.clone()))),
+            Some(WorkerError(said)) => Ok(Err(LoadFailure::NotLoaded(said.clone()))),
             _ => Err(error),
         },
         outcome => outcome.map(Ok),

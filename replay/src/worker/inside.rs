@@ -1,21 +1,21 @@
 //! The worker's side: from its start to its job.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::fmt::Display;
 use std::fs::File;
 use std::os::fd::FromRawFd;
 
 use super::board::{Board, Message};
 use super::identify::Identify;
 use super::job::{MALLOC_WORKER, POOL_WORKER, WorkerRequest};
-use super::supervise::{self, WorkerError};
+use super::supervise;
 use super::{Job, Task};
+use crate::Error;
 use crate::allocator::adapter::{Adapter, Functions};
 use crate::allocator::{Allocator, malloc};
 use crate::engine::Clock;
 use crate::steps::Tape;
 use crate::system::disguise::Disguise;
-use crate::system::{own_heap, wire};
+use crate::system::own_heap;
 
 /// A kind of job that a worker can do.
 pub(crate) struct JobKind {
@@ -35,8 +35,7 @@ impl JobKind {
 /// Returns the exit status.
 fn perform<J: Job>(request: &WorkerRequest, board: &'static Board) -> i32 {
     supervise::answer(board, || {
-        let reported = |cause: &dyn Display| WorkerError::Reported(cause.to_string());
-        let mut allocator: Allocator = request.allocator.parse().map_err(|it| reported(&it))?;
+        let mut allocator: Allocator = request.allocator.parse()?;
         // SAFETY: the worker has only just started.
         unsafe {
             match (&request.library_to_open, allocator.adapter()) {
@@ -45,7 +44,7 @@ fn perform<J: Job>(request: &WorkerRequest, board: &'static Board) -> i32 {
                 (None, _) => Ok(()),
             }
         }
-        .map_err(|it| reported(&it))?;
+        .map_err(Error::new)?;
         allocator.declare(Functions::opened().declared())?;
         let (fd, mut shape) = request.tape;
         shape.declared_alignment = allocator.adapter().map(Adapter::alignment);
@@ -55,7 +54,7 @@ fn perform<J: Job>(request: &WorkerRequest, board: &'static Board) -> i32 {
         }
         // SAFETY: the parent left its tape's descriptor open for us, and nothing else here uses it.
         let tape = unsafe { Tape::inherit(File::from_raw_fd(fd), shape) };
-        wire::decode::<J>(&request.job)?.run(&Task {
+        postcard::from_bytes::<J>(&request.job)?.run(&Task {
             backend: &allocator.backend_for(&request.largest),
             memory_budget: request.memory_budget,
             tape: &tape,
@@ -70,7 +69,7 @@ fn perform<J: Job>(request: &WorkerRequest, board: &'static Board) -> i32 {
 fn serve(kinds: &[JobKind]) -> Option<i32> {
     // SAFETY: standard input is the board, and nothing else here reads it.
     let board = Board::open(unsafe { File::from_raw_fd(0) }).ok()?;
-    let request: WorkerRequest = wire::decode(&board.take(Message::Request).ok()??).ok()?;
+    let request: WorkerRequest = board.take(Message::Request).ok()??;
     let own = [JobKind::of::<Identify>()];
     let kind = (own.iter().chain(kinds)).find(|kind| kind.name == request.job_name)?;
     Some((kind.perform)(&request, Box::leak(Box::new(board))))

@@ -95,6 +95,10 @@ impl Task<'_, '_> {
             // It fails only where there are none.
             let _ = rustix::thread::disable_transparent_huge_pages(true);
         }
+        // Of several threads at their events, only the one that crashes can say that it was.
+        if threads != Threads::One && self.membership.supervisor != 0 {
+            super::trace_crashes();
+        }
         let budget = self.memory_budget;
         let mut replay =
             Replay::supervised(self.backend, budget, shape, self.progress, threads, clock)?;

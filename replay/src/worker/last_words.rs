@@ -3,22 +3,17 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
-use std::io::Write;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, compiler_fence};
 
-use super::board::{Board, Message};
-use crate::engine::{CodeAddress, FATAL_SIGNALS, IS_CRASH_NOTED, Progress};
+use serde::{Deserialize, Serialize};
 
-/// The first byte of each line says what the rest is.
-const PANIC: char = 'p';
-const PANIC_PLACE: char = 'l';
-const FRAME: char = 'f';
-const OUT_OF_MEMORY: char = 'm';
-const UNUSABLE_BLOCK: char = 'u';
+use super::board::{Board, Message};
+use crate::engine::{CodeAddress, Progress};
+
 const MOST_FRAMES: usize = 24;
-pub(super) const MOST_BYTES: usize = 8 << 10;
+pub(super) const MOST_BYTES: usize = 16 << 10;
 
 static BOARD: OnceLock<&'static Board> = OnceLock::new();
 /// The first panic in a forked copy: its message, and its place in the source.
@@ -47,85 +42,73 @@ unsafe extern "C" {
     fn _Unwind_GetIPInfo(context: *mut c_void, is_interrupted: *mut c_int) -> usize;
 }
 
-/// The supervisor's side.
-#[derive(Default)]
-pub(super) struct LastWords {
-    pub(super) panic: Option<String>,
-    pub(super) panic_place: Option<String>,
-    pub(super) backtrace: Vec<CodeAddress>,
+/// The dying side borrows each `Text`, and the supervisor owns it.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct LastWords<Text = String> {
+    /// Its message, and its place in the source.
+    pub(super) panic: Option<(Text, Text)>,
+    /// Each frame's file, which is empty if it has none, and its offset. The innermost is first.
+    frames: [Option<(Text, u64)>; MOST_FRAMES],
     pub(super) is_out_of_memory: bool,
     pub(super) is_block_unusable: bool,
 }
 
 impl LastWords {
-    pub(super) fn parse(bytes: &[u8]) -> LastWords {
-        let mut words = LastWords::default();
-        for line in String::from_utf8_lossy(bytes).split('\0') {
-            words.is_out_of_memory |= line.starts_with(OUT_OF_MEMORY);
-            words.is_block_unusable |= line.starts_with(UNUSABLE_BLOCK);
-            if let Some(text) = line.strip_prefix(PANIC) {
-                words.panic = Some(text.to_owned());
-            }
-            if let Some(place) = line.strip_prefix(PANIC_PLACE) {
-                words.panic_place = Some(place.to_owned());
-            }
-            if let Some((offset, file)) = line.strip_prefix(FRAME).and_then(|it| it.split_once(' '))
-                && let Ok(offset) = offset.parse()
-            {
-                let file = file.to_owned();
-                words.backtrace.push(CodeAddress { file, offset });
-            }
-        }
-        words
+    pub(super) fn backtrace(self) -> Vec<CodeAddress> {
+        let frames = self
+            .frames
+            .into_iter()
+            .flatten()
+            .filter(|it| !it.0.is_empty());
+        Vec::from_iter(frames.map(|(file, offset)| CodeAddress { file, offset }))
     }
 }
 
 pub(super) fn leave_on(board: &'static Board) {
     BOARD.get_or_init(|| board);
     #[cfg(feature = "cli")]
-    crate::system::own_heap::ON_EXHAUSTION.get_or_init(|| || post(&[OUT_OF_MEMORY as u8]));
+    crate::system::own_heap::ON_EXHAUSTION.get_or_init(|| {
+        || {
+            post(&LastWords {
+                is_out_of_memory: true,
+                ..LastWords::default()
+            })
+        }
+    });
 }
 
 /// Only the first words count. Whatever follows them is a consequence.
-fn post(words: &[u8]) {
+fn post(words: &LastWords<&str>) {
     static IS_POSTED: AtomicBool = AtomicBool::new(false);
-    if let Some(board) = BOARD.get().filter(|_| !IS_POSTED.swap(true, Relaxed)) {
-        let _ = board.post(Message::LastWords, words);
+    if let Some(board) = BOARD.get().filter(|_| !IS_POSTED.swap(true, Relaxed))
+        && let Ok(message) = postcard::to_slice(words, &mut [0; MOST_BYTES])
+    {
+        let _ = board.post_bytes(Message::LastWords, message);
     }
 }
 
 /// From now on, a fatal signal leaves a backtrace.
 pub(crate) fn trace_crashes() {
-    IS_CRASH_NOTED.store(true, Relaxed);
-    for signal in FATAL_SIGNALS {
+    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
+    for signal in [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP] {
         // SAFETY: the handler has the right type. It runs only in a process that is lost anyway.
         unsafe { libc::signal(signal, on_crash as *const () as libc::sighandler_t) };
     }
 }
 
-struct Walk<'a> {
-    rest: &'a mut [u8],
-    frames: usize,
-}
-
 extern "C" fn on_crash(signal: c_int) {
     Progress::note_crash();
-    let mut bytes = [0; MOST_BYTES];
-    let mut walk = Walk {
-        rest: &mut bytes,
-        frames: 0,
+    let start = |text: &'static str| &text[..text.floor_char_boundary(MOST_BYTES / 4)];
+    let mut words = LastWords {
+        panic: FIRST_PANIC.get().map(|it| (start(&it.0), start(&it.1))),
+        is_block_unusable: IS_TOUCHING_A_BLOCK.get(),
+        ..LastWords::default()
     };
-    if let Some((text, place)) = FIRST_PANIC.get() {
-        let _ = write!(walk.rest, "{PANIC}{text}\0{PANIC_PLACE}{place}\0");
+    if !words.is_block_unusable {
+        // SAFETY: the callback gets the words, which outlive the call.
+        unsafe { _Unwind_Backtrace(visit, (&raw mut words).cast()) };
     }
-    if IS_TOUCHING_A_BLOCK.get() {
-        let _ = write!(walk.rest, "{UNUSABLE_BLOCK}");
-    } else {
-        // SAFETY: the callback gets the walk, which outlives the call.
-        unsafe { _Unwind_Backtrace(visit, (&raw mut walk).cast()) };
-    }
-    let length = MOST_BYTES - walk.rest.len();
-    post(&bytes[..length]);
+    post(&words);
     // SAFETY: both calls are async-signal-safe. The signal arrives as this returns.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);
@@ -134,28 +117,30 @@ extern "C" fn on_crash(signal: c_int) {
 }
 
 /// Returns zero to go on to the frame's caller.
-extern "C" fn visit(context: *mut c_void, walk: *mut c_void) -> c_int {
+extern "C" fn visit(context: *mut c_void, words: *mut c_void) -> c_int {
     let mut is_interrupted = 0;
-    // SAFETY: the unwinder passes its context and our walk. `Dl_info` is all pointers.
-    let (walk, address, mut info) = unsafe {
+    // SAFETY: the unwinder passes its context and our words. `Dl_info` is all pointers.
+    let (frames, address, mut info) = unsafe {
         (
-            &mut *walk.cast::<Walk<'_>>(),
+            &mut (*words.cast::<LastWords<&str>>()).frames,
             _Unwind_GetIPInfo(context, &raw mut is_interrupted),
             std::mem::zeroed::<libc::Dl_info>(),
         )
     };
     // The frames before the interrupted one are this handler's.
-    if walk.frames == 0 && is_interrupted == 0 {
+    if frames[0].is_none() && is_interrupted == 0 {
         return 0;
     }
-    walk.frames += 1;
+    let Some(frame) = frames.iter_mut().find(|it| it.is_none()) else {
+        return 1;
+    };
+    *frame = Some(("", address as u64));
     // SAFETY: dladdr only compares the address, and fills in the live structure.
     if unsafe { libc::dladdr(address as *const c_void, &raw mut info) } != 0 {
         // SAFETY: the name is a C string that lives as long as its object.
-        let file = unsafe { CStr::from_ptr(info.dli_fname) }.to_bytes();
+        let file = unsafe { CStr::from_ptr(info.dli_fname) }.to_str();
         let offset = address + usize::from(is_interrupted != 0) - info.dli_fbase.addr();
-        let _ = write!(walk.rest, "{FRAME}{offset} ");
-        let _ = (walk.rest.write_all(file), walk.rest.write_all(&[0]));
+        *frame = Some((file.unwrap_or_default(), offset as u64));
     }
-    c_int::from(walk.frames >= MOST_FRAMES)
+    0
 }

@@ -47,7 +47,6 @@ use crate::steps::{Moment, Shape, Tape};
 use crate::system::child::depend_on;
 use crate::system::disguise::Disguise;
 use crate::system::machine::Machine;
-use crate::system::wire;
 
 /// Starts workers on one allocator.
 #[derive(Clone)]
@@ -147,21 +146,23 @@ impl Worker {
         let launch = |member: usize, shape, membership, board: &Arc<Board>| {
             let own = self.serving(tape.tree.heaps.get(member));
             let worker = own.as_ref().unwrap_or(self);
-            let request = worker.request(tape, shape, job, membership)?;
-            worker.start(worker.command::<J>(tape, shape.machine, &request, board)?)
+            worker.post_request(board, tape, shape, job, membership)?;
+            let command = worker.command::<J>(tape, shape.machine, board);
+            (command.and_then(|it| worker.start(it))).map_err(Error::io("starting a worker"))
         };
         conductor::conduct(job, tape, &self.apart, self.limits, &launch, before)
     }
 
-    fn request<J: Job>(
+    fn post_request<J: Job>(
         &self,
+        board: &Board,
         tape: &Tape,
         shape: Shape,
         job: &J,
         membership: Membership,
-    ) -> io::Result<Vec<u8>> {
+    ) -> Result<(), Error> {
         let opened = (self.to_load.as_ref()).filter(|it| matches!(it.loading, Loading::Opened(_)));
-        wire::encode(&WorkerRequest {
+        let request = WorkerRequest {
             library_to_open: opened.map(|library| library.name.clone()),
             allocator: self.allocator.name_in_worker().to_owned(),
             memory_budget: self.limits.memory,
@@ -171,9 +172,9 @@ impl Worker {
                 .unwrap_or(shape),
             membership,
             job_name: J::NAME.to_owned(),
-            job: wire::encode(job).map_err(io::Error::other)?,
-        })
-        .map_err(io::Error::other)
+            job: postcard::to_stdvec(job)?,
+        };
+        board.post(Message::Request, &request)
     }
 
     /// Makes this process the worker, with no supervisor, so that a debugger or a core file sees the
@@ -189,28 +190,23 @@ impl Worker {
             apart: self.apart.of(0),
             first_order: Order::End(Turn { end, alone: None }),
         };
-        let exec = || {
-            let request = self.request(tape, tape.shape, job, membership)?;
-            if tape.shape.machine.disguise().is_some() {
-                tracing::warn!(
-                    "SIGSYS shows the allocator the recorded machine; tell gdb `handle SIGSYS nostop noprint`"
-                );
-            }
-            Err(self
-                .command::<J>(tape, tape.shape.machine, &request, &Board::new()?)?
-                .exec())
-        };
-        exec().map_err(Error::io("starting a worker"))
+        let board = Board::new().map_err(Error::io("making shared memory"))?;
+        self.post_request(&board, tape, tape.shape, job, membership)?;
+        if tape.shape.machine.disguise().is_some() {
+            tracing::warn!(
+                "SIGSYS shows the allocator the recorded machine; tell gdb `handle SIGSYS nostop noprint`"
+            );
+        }
+        let command = self.command::<J>(tape, tape.shape.machine, &board);
+        (command.and_then(|mut it| Err(it.exec()))).map_err(Error::io("starting a worker"))
     }
 
     fn command<J: Job>(
         &self,
         tape: &Tape,
         mut machine: Machine,
-        request: &[u8],
         board: &Board,
     ) -> io::Result<Command> {
-        board.post(Message::Request, request)?;
         // This path holds even if the binary has been replaced since we started.
         let mut command = Command::new("/proc/self/exe");
         command

@@ -16,8 +16,8 @@ use crate::Error;
 use crate::engine::{Cause, Fault, Finding, Outcome, Progress};
 use crate::steps::Moment;
 use crate::system::child::{Child, Ending};
+use crate::system::interrupt;
 use crate::system::resident::Counter;
-use crate::system::{interrupt, wire};
 use crate::units::{Bytes, Seconds};
 
 /// How often the supervisor looks.
@@ -37,19 +37,13 @@ pub(crate) struct Limits {
     pub(crate) deadline: Option<Instant>,
 }
 
+/// An error in the worker, in its own words.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum WorkerError {
-    /// An error in the worker, in its own words.
-    #[error("{0}")]
-    Reported(String),
-    #[error("the worker was interrupted by {0}")]
-    Interrupted(ExitStatus),
-    #[error(
-        "replay itself ran out of memory, which is no fault of the allocator's; raise any limit \
-         such as `ulimit -v`, or use a smaller trace"
-    )]
-    OutOfMemory,
-}
+#[error("{0}")]
+pub(super) struct WorkerError(pub(super) String);
+
+const OUT_OF_MEMORY: &str = "replay itself ran out of memory, which is no fault of the allocator's; \
+    raise any limit such as `ulimit -v`, or use a smaller trace";
 
 /// The supervised side: does `work`, posts what came of it, and returns the exit status.
 pub(super) fn answer<Seen: Serialize + Default>(
@@ -63,14 +57,13 @@ pub(super) fn answer<Seen: Serialize + Default>(
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or(panic.downcast_ref::<&str>().copied());
             let place = FIRST_PANIC.get().map(|(_, place)| place.clone());
-            let words = panicked("panicked", text.unwrap_or("no message"), &place);
+            let mut words = format!("panicked: {}", text.unwrap_or("no message"));
+            words.extend(place.iter().map(|it| format!(" ({it})")));
             let finding = stopped(Fault::Crash, board.progress(), &words);
             Ok(finding.with_cause(Cause::Panic(place)).into())
         }
     };
-    let posted =
-        wire::encode(&reply).is_ok_and(|message| board.post(Message::Reply, &message).is_ok());
-    if posted { 0 } else { 2 }
+    board.post(Message::Reply, &reply).map_or(2, |()| 0)
 }
 
 /// The outcome of a process that is gone, from how it ended or why we ended it.
@@ -78,15 +71,14 @@ pub(super) fn conclude<Seen: DeserializeOwned + Default>(
     board: &Board,
     ending: Result<Ending, Box<Finding>>,
 ) -> Result<Outcome<Seen>, Error> {
-    let take = |kind| (board.take(kind)).map_err(Error::io("reading a worker's reply"));
-    let (reply, words) = (take(Message::Reply)?, take(Message::LastWords)?);
-    let words = LastWords::parse(&words.unwrap_or_default());
-    let reply = reply.map(|reply| wire::decode::<Result<Outcome<Seen>, String>>(&reply));
-    let reply = reply.transpose()?.transpose();
-    Ok(match (reply.map_err(WorkerError::Reported)?, ending) {
+    let reply: Option<Result<Outcome<Seen>, String>> = board.take(Message::Reply)?;
+    let words = board
+        .take::<LastWords>(Message::LastWords)?
+        .unwrap_or_default();
+    Ok(match (reply.transpose().map_err(WorkerError)?, ending) {
         (Some(outcome), _) if outcome.finding.is_some() => outcome,
         (Some(outcome), Ok(status)) if status.is_none_or(|it| it.success()) => outcome,
-        _ if words.is_out_of_memory => return Err(WorkerError::OutOfMemory.into()),
+        _ if words.is_out_of_memory => return Err(Error::new(OUT_OF_MEMORY)),
         (reply, ending) => {
             let mut finding = match ending {
                 Ok(status) => crashed(status, words, board.progress())?,
@@ -160,10 +152,10 @@ pub(crate) fn over_budget(resident: u64, budget: u64) -> String {
 }
 
 fn crashed(ending: Ending, words: LastWords, progress: &Progress) -> Result<Box<Finding>, Error> {
-    let (text, cause) = match words.panic {
-        Some(text) => (
-            panicked("panicked and aborted", &text, &words.panic_place),
-            Cause::Panic(words.panic_place),
+    let (text, cause) = match &words.panic {
+        Some((text, place)) => (
+            format!("panicked and aborted: {text} ({place})"),
+            Cause::Panic(Some(place.clone())),
         ),
         None if words.is_block_unusable => (
             format!(
@@ -178,15 +170,8 @@ fn crashed(ending: Ending, words: LastWords, progress: &Progress) -> Result<Box<
         ),
     };
     let mut finding = stopped(Fault::Crash, progress, &text).with_cause(cause);
-    finding.backtrace = words.backtrace;
+    finding.backtrace = words.backtrace();
     Ok(finding)
-}
-
-fn panicked(how: &str, text: &str, place: &Option<String>) -> String {
-    match place {
-        Some(place) => format!("{how}: {text} ({place})"),
-        None => format!("{how}: {text}"),
-    }
 }
 
 /// Why a process ended without a reply, unless the user ended it.
@@ -196,7 +181,9 @@ fn cause(ending: Ending) -> Result<String, Error> {
     };
     Ok(match status.signal() {
         Some(libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGQUIT) => {
-            return Err(WorkerError::Interrupted(status).into());
+            return Err(Error::new(format!(
+                "the worker was interrupted by {status}"
+            )));
         }
         Some(libc::SIGKILL) => "was killed, as happens when memory runs out".to_owned(),
         Some(_) => format!("crashed with {status}"),

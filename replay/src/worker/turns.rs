@@ -8,17 +8,15 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Task;
-use super::board::{Board, CONDUCTORS_SIGNAL, Message};
+use super::board::{CONDUCTORS_SIGNAL, Message, lost};
 use super::supervise::stopped;
 use crate::Error;
 use crate::engine::{Apart, Fault, Outcome, Replay, Threads, Watcher};
 use crate::steps::tree::TurnEnd;
 use crate::steps::{Moment, Shape, TapeSteps};
+use crate::system::clock;
 use crate::system::fork::{Side, fork_for};
 use crate::system::resident::{Counter, Resident, own_heap_bytes};
-use crate::system::{clock, wire};
-
-const TALKING: &str = "passing a message between replay and its worker";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Order {
@@ -103,8 +101,7 @@ pub(super) fn take_turns<'heap, 'tape>(
                         own_heap_growth: own_heap_bytes() - own_heap,
                     };
                     resident = now;
-                    let message = wire::encode(&report).map_err(Error::from)?;
-                    (board.post(Message::TurnReport, &message)).map_err(Error::io(TALKING))?;
+                    board.post(Message::TurnReport, &report)?;
                     board.wake(CONDUCTORS_SIGNAL);
                 }
                 Order::Fork {
@@ -134,7 +131,9 @@ pub(super) fn take_turns<'heap, 'tape>(
                     }
                 },
             }
-            order = take_order(board, signal)?;
+            // Nothing is allocated until it has been woken.
+            while !board.sleep(signal, None) {}
+            order = board.take(Message::Request)?.ok_or_else(lost)?;
         }
     })
 }
@@ -148,13 +147,6 @@ fn fork(task: &Task<'_, '_>) -> Result<Side, Error> {
         unsafe { fork_for(task.membership.supervisor, task.board.child_pid()) }
     };
     fork().map_err(Error::io("forking a worker"))
-}
-
-/// It allocates nothing until it has been woken.
-fn take_order(board: &Board, signal: usize) -> Result<Order, Error> {
-    while !board.sleep(signal, None) {}
-    let order = board.take(Message::Request).map_err(Error::io(TALKING))?;
-    Ok(wire::decode(&order.unwrap_or_default())?)
 }
 
 /// How much anonymous memory `work` takes.

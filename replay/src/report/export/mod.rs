@@ -10,7 +10,7 @@ use std::io::{self, Write};
 
 use crate::Error;
 use crate::scenario::program;
-use crate::sites::{Names, NoStacks, Tally};
+use crate::sites::{Names, Tally, no_stacks};
 use crate::steps::{Batches, Source, Step, Steps, Summary};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -38,15 +38,13 @@ pub(crate) struct Export<'a> {
 
 impl<'a> Export<'a> {
     pub(crate) fn new(source: &'a Source, format: Format) -> Result<Export<'a>, Error> {
-        let (mut tally, mut steps) = (Tally::default(), Steps::new(source)?);
-        while let batch @ [_, ..] = steps.next_batch()? {
-            batch.iter().for_each(|step| tally.apply(&step.op));
-        }
-        let summary = steps.finish_replay()?;
+        source.refuse_tree()?;
+        let mut tally = Tally::default();
+        let summary = source.translate(&mut tally)?.0.refuse_empty(source)?;
         let names = match format {
             Format::Pprof | Format::Folded => tally
                 .names(&source.trace)
-                .ok_or_else(|| NoStacks::new(source, &summary))?,
+                .ok_or_else(|| no_stacks(source, &summary))?,
             Format::Csv => tally.names(&source.trace).unwrap_or_default(),
             Format::Perfetto | Format::C => Names::default(),
         };
@@ -74,7 +72,7 @@ impl<'a> Export<'a> {
     /// Reads the trace a second time, for a format that is written step by step.
     fn each_step(&self, mut write: impl FnMut(&Step) -> io::Result<()>) -> io::Result<()> {
         let unreadable = |error: Error| io::Error::other(error.to_string());
-        let mut steps = Steps::new(self.source).map_err(unreadable)?;
+        let mut steps = Steps::new(self.source, None).map_err(unreadable)?;
         while let batch @ [_, ..] = steps.next_batch().map_err(unreadable)? {
             batch.iter().try_for_each(&mut write)?;
         }

@@ -85,7 +85,7 @@ pub(in crate::scenario) fn in_c_for(
         buffer_bytes: allocator.buffer().unwrap_or(0),
         ..CProgram::default()
     };
-    let mut steps = Steps::new(source)?;
+    let mut steps = Steps::new(source, None)?;
     while let batch @ [_, ..] = steps.next_batch()? {
         batch.iter().cloned().for_each(|step| program.take(step));
         if program.lines.len() > MOST_LINES {
@@ -93,7 +93,8 @@ pub(in crate::scenario) fn in_c_for(
         }
     }
     let has_pools = steps
-        .finish_replay()?
+        .finish()?
+        .refuse_empty(source)?
         .pools
         .iter()
         .any(|it| !it.address.is_null());

@@ -38,7 +38,7 @@ pub(super) fn collect(source: &Source, last: u64, own_pools: bool) -> Result<Vec
         own_pools,
         ..Collector::default()
     };
-    let mut steps = Steps::new(source)?;
+    let mut steps = Steps::new(source, None)?;
     while let batch @ [first, ..] = steps.next_batch()?
         && first.at.event <= last
     {

@@ -11,17 +11,6 @@ use sha2::{Digest, Sha256};
 
 use super::Profile;
 use crate::Error;
-use crate::system::output::printable;
-
-#[derive(Debug, thiserror::Error)]
-enum StoreError {
-    #[error("{}: a profile is added to, so it must be a regular file", printable(.0))]
-    NotAFile(PathBuf),
-    #[error("{} would pass the limit of {MAX_FILE_BYTES} bytes; start another profile", printable(.0))]
-    TooLarge(PathBuf),
-    #[error("{}: {}", printable(.0), .1)]
-    Invalid(PathBuf, String),
-}
 
 const MAX_FILE_BYTES: u64 = 1 << 28;
 
@@ -38,7 +27,10 @@ impl Store {
                 path.exists().then(|| read(&path)).transpose()?;
                 Ok(Store { path })
             }
-            _ => Err(StoreError::NotAFile(name.to_owned()).into()),
+            _ => Err(Error::about(
+                name,
+                "a profile is added to, so it must be a regular file",
+            )),
         }
     }
 
@@ -50,7 +42,9 @@ impl Store {
         profile.merge(more);
         let text = profile.to_string();
         if text.len() as u64 > MAX_FILE_BYTES {
-            return Err(StoreError::TooLarge(self.path.clone()).into());
+            let cause =
+                format!("would pass the limit of {MAX_FILE_BYTES} bytes; start another profile");
+            return Err(Error::about(&self.path, cause));
         }
         let mut file = AtomicWriteFile::open(&self.path).map_err(failed())?;
         // The new file is locked too, so that no writer finds the pending files counted and still there.
@@ -89,7 +83,7 @@ impl Profile {
 fn read(path: &Path) -> Result<(Profile, Vec<PathBuf>), Error> {
     let parse = |path: &Path| {
         let text = heapreplay_format::read_text(path, MAX_FILE_BYTES)?;
-        let named = |cause| StoreError::Invalid(path.to_owned(), cause);
+        let named = |cause| Error::about(path, cause);
         Ok::<_, Error>((Profile::parse(&text).map_err(named)?, text))
     };
     let (mut profile, text) = parse(path)?;

@@ -21,6 +21,7 @@ mod roster;
 mod shares;
 mod shortcut;
 mod starts;
+mod stream;
 mod summary;
 mod table;
 #[cfg(test)]
@@ -31,11 +32,10 @@ mod translator;
 
 use heapreplay_format::Event;
 
-pub(crate) use self::ahead::Sink;
-pub(crate) use self::pass::Steps;
 pub(crate) use self::process::{Process, ProcessChoice, ProcessEnd, Source, TreePeak};
 pub(crate) use self::recording::{Environment, HeapKind, Linkage, RecordedAllocator, Recording};
 pub(crate) use self::refusal::TraceError;
+pub(crate) use self::stream::{Sink, Steps};
 pub(crate) use self::summary::{CallCounts, EventCounts, Leftovers, MAX_LISTED_POOLS, Summary};
 use super::{ArenaId, ArenaKind, Batches, Block, Control, Moment, Op, PointId, PoolId, Slot, Step};
 use crate::Error;
@@ -55,21 +55,24 @@ pub(crate) fn is_counted(event: &Event) -> bool {
 
 impl Summary {
     /// A replay of nothing must not look like a success.
-    pub(super) fn refuse_empty(self, file: String) -> Result<Summary, Error> {
+    pub(crate) fn refuse_empty(self, source: &Source) -> Result<Summary, Error> {
         if self.has_blocks {
             return Ok(self);
         }
         let incomplete = self.incomplete.iter();
         let incomplete = incomplete.map(|reason| format!(" It is incomplete: {reason}."));
         let notes = self.notes.iter().map(|note| format!(" {note}"));
-        let remarks = incomplete.chain(notes).collect();
-        if !self.leaves_processes_out() {
-            return Err(TraceError::Empty { file, remarks }.into());
-        }
-        Err(Error::from(TraceError::EmptyProcess {
-            file,
-            process: self.choice(),
-            remarks,
-        }))
+        let (file, remarks) = (
+            source.trace.name(),
+            String::from_iter(incomplete.chain(notes)),
+        );
+        let what = match self.leaves_processes_out() {
+            true => format!(
+                "process {} makes no allocations; `replay stats` lists the others",
+                self.choice()
+            ),
+            false => "it holds no allocations".to_owned(),
+        };
+        Err(TraceError::Empty(format!("{file}: nothing to replay: {what}.{remarks}")).into())
     }
 }

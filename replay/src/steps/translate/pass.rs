@@ -4,116 +4,15 @@
 //! blocks that it inherited. If the parent is not replayed, the child's first steps make those blocks.
 
 use hashbrown::HashMap;
-use heapreplay_format::{Event, LiveState, Reader, Record};
+use heapreplay_format::{Event, LiveState, Record};
 
-use super::refusal::Refusal;
 use super::roster::Roster;
 use super::summary::Discard;
 use super::totals::TreeTotals;
 use super::translator::{Translator, is_boundary};
-use super::{Batches, Moment, Op, Process, Source, Step, Summary, TraceError, is_counted};
+use super::{Moment, Op, Process, Sink, Source, Step, Summary, is_counted};
 use crate::Error;
 use crate::steps::tree::Milestone;
-
-/// A batch ends after so many parts, however few steps they have.
-const BATCH_PARTS: usize = 1024;
-
-/// Some steps, and which processes they are of.
-#[derive(Default)]
-pub(super) struct Batch {
-    pub(super) steps: Vec<Step>,
-    /// Each has the place of its process among those that are replayed.
-    pub(super) parts: Vec<(usize, Part)>,
-}
-
-/// One call of a [`Sink`](super::Sink).
-pub(super) enum Part {
-    Start { parent: Option<usize>, slots: usize },
-    Steps(std::ops::Range<usize>),
-    End(Box<Summary>),
-}
-
-/// One pass over a trace, as steps.
-pub(crate) struct Steps {
-    reader: Reader,
-    pub(super) pass: Pass,
-    failure: Option<Error>,
-}
-
-impl Steps {
-    /// It refuses several processes, as each of them has slots of its own.
-    pub(crate) fn new(source: &Source) -> Result<Steps, Error> {
-        source.refuse_tree()?;
-        Steps::of_each_process(source)
-    }
-
-    pub(super) fn of_each_process(source: &Source) -> Result<Steps, Error> {
-        let (replayed, lineage) = (source.replayed.clone(), source.lineage());
-        let pass = Pass {
-            indexes: replayed
-                .map(|it| (source.processes[it].number, it))
-                .collect(),
-            running: HashMap::new(),
-            inheritance: (lineage.len() > 1).then(|| (lineage, LiveState::new())),
-            totals: (source.replayed.len() > 1).then(|| TreeTotals::new(source)),
-            roster: Roster::default(),
-            at: Moment::default(),
-            keeps_steps: true,
-            takes_shortcuts: true,
-            batch: Batch::default(),
-            summary: Summary::default(),
-            source: source.clone(),
-        };
-        Ok(Steps {
-            reader: source.trace.reader()?,
-            pass,
-            failure: None,
-        })
-    }
-
-    /// Makes a batch of `least` steps, or of what is left. It has no parts at the end. A failure is
-    /// kept until the steps before it have been taken.
-    pub(super) fn fill(&mut self, least: usize) -> Result<&mut Batch, Error> {
-        let pass = &mut self.pass;
-        Step::clear(&mut pass.batch.steps);
-        pass.batch.parts.clear();
-        while pass.batch.steps.len() < least
-            && pass.batch.parts.len() < BATCH_PARTS
-            && self.failure.is_none()
-        {
-            self.failure = match self.reader.next_batch() {
-                Ok([]) => {
-                    pass.end_all();
-                    break;
-                }
-                Ok(records) => pass.take_all(records).err(),
-                Err(error) => Some(error.into()),
-            };
-        }
-        let failure = self.failure.take_if(|_| pass.batch.steps.is_empty());
-        failure.map_or(Ok(&mut pass.batch), Err)
-    }
-
-    /// Translates whatever is left, and returns the counts for the whole trace.
-    pub(crate) fn finish(mut self) -> Result<Summary, Error> {
-        self.pass.keeps_steps = false;
-        while !self.next_batch()?.is_empty() {}
-        Ok(self.pass.close().0)
-    }
-
-    /// As [`Steps::finish`], but it refuses a trace with no blocks.
-    pub(crate) fn finish_replay(self) -> Result<Summary, Error> {
-        let file = self.pass.source.trace.name().to_owned();
-        self.finish()?.refuse_empty(file)
-    }
-}
-
-// SAFETY: translation refuses whatever is not consistent, and a property test holds it to that.
-unsafe impl Batches for Steps {
-    fn next_batch(&mut self) -> Result<&[Step], Error> {
-        Ok(&self.fill(1)?.steps)
-    }
-}
 
 pub(super) struct Pass {
     source: Source,
@@ -132,28 +31,48 @@ pub(super) struct Pass {
     /// If not, that saves the making of steps until the trace's next module, frame or stack.
     pub(super) keeps_steps: bool,
     pub(super) takes_shortcuts: bool,
-    batch: Batch,
+    /// The latest that were made.
+    pub(super) steps: Vec<Step>,
     /// Of the processes that have ended, and of the records that belong to none.
     summary: Summary,
 }
 
 impl Pass {
-    fn take_all(&mut self, mut records: &[Record]) -> Result<(), Error> {
+    pub(super) fn new(source: &Source) -> Pass {
+        let (replayed, lineage) = (source.replayed.clone(), source.lineage());
+        Pass {
+            indexes: replayed
+                .map(|it| (source.processes[it].number, it))
+                .collect(),
+            running: HashMap::new(),
+            inheritance: (lineage.len() > 1).then(|| (lineage, LiveState::new())),
+            totals: (source.replayed.len() > 1).then(|| TreeTotals::new(source)),
+            roster: Roster::default(),
+            at: Moment::default(),
+            keeps_steps: true,
+            takes_shortcuts: true,
+            steps: Vec::new(),
+            summary: Summary::default(),
+            source: source.clone(),
+        }
+    }
+
+    pub(super) fn take_all(
+        &mut self,
+        mut records: &[Record],
+        sink: &mut impl Sink,
+    ) -> Result<(), Error> {
         if let Some(busiest) = self.running.get(&self.source.chosen) {
             busiest.prefetch(records);
         }
         while !records.is_empty() {
-            let taken = self.take(records).map_err(|(at, refusal)| {
-                let (file, refusal) = (self.source.trace.name().to_owned(), *refusal);
-                TraceError::Event { file, at, refusal }
-            })?;
-            records = &records[taken..];
+            records = &records[self.take(records, sink)?..];
         }
         Ok(())
     }
 
     /// Takes the first record, with any that follow it in its process. Returns how many.
-    fn take(&mut self, records: &[Record]) -> Result<usize, (Moment, Box<Refusal>)> {
+    fn take(&mut self, records: &[Record], sink: &mut impl Sink) -> Result<usize, Error> {
         let record = &records[0];
         let index = self.indexes.get(&record.process).copied();
         if !is_counted(&record.event) {
@@ -179,9 +98,9 @@ impl Pass {
             return Ok(1);
         };
         if self.at.event == self.source.processes[index].events[0] {
-            self.start(index).map_err(|refusal| (self.at, refusal))?;
+            self.start(index, sink)?;
         }
-        let taken = self.advance(index, &records[..records.len().min(reached as usize)])?;
+        let taken = self.advance(index, &records[..records.len().min(reached as usize)], sink)?;
         // A parent that ended before its child's start was logged is kept until then.
         for index in self.source.processes[index]
             .parent
@@ -190,7 +109,7 @@ impl Pass {
         {
             let process = &self.source.processes[index];
             if process.has_ended && process.events[1] <= self.at.event {
-                self.end(index);
+                self.end(index, sink)?;
             }
         }
         Ok(taken)
@@ -200,11 +119,12 @@ impl Pass {
         &mut self,
         index: usize,
         records: &[Record],
-    ) -> Result<usize, (Moment, Box<Refusal>)> {
+        sink: &mut impl Sink,
+    ) -> Result<usize, Error> {
         let Some(translator) = self.running.get_mut(&index) else {
             return Ok(1);
         };
-        let (steps, start) = (&mut self.batch.steps, self.at);
+        let (steps, start) = (&mut self.steps, self.at);
         let (first, process) = (steps.len(), &self.source.processes[index]);
         let takes_shortcuts =
             self.takes_shortcuts && (self.totals.is_none() || process.is_large_leaf());
@@ -231,16 +151,12 @@ impl Pass {
             };
             steps.extract_if(first.., is_void).for_each(drop);
         }
-        if first < steps.len() {
-            let place = index - self.source.replayed.start;
-            self.batch
-                .parts
-                .push((place, Part::Steps(first..steps.len())));
-        }
+        sink.write(index - self.source.replayed.start, &steps[first..])?;
         if let Some(totals) = &mut self.totals {
-            totals.follow(index, &steps[first..], peak_event, start.micros)?;
+            let followed = totals.follow(index, &steps[first..], peak_event, start.micros);
+            followed.map_err(|(at, refusal)| refusal.at(at, &self.source))?;
         }
-        taken.map_err(|refusal| (at, refusal))
+        taken.map_err(|refusal| refusal.at(at, &self.source))
     }
 
     fn follow_lineage(&mut self, record: &Record) {
@@ -253,7 +169,7 @@ impl Pass {
         }
     }
 
-    fn start(&mut self, index: usize) -> Result<(), Box<Refusal>> {
+    fn start(&mut self, index: usize, sink: &mut impl Sink) -> Result<(), Error> {
         let process = &self.source.processes[index];
         let parent = (process.parent).filter(|it| process.forked && self.running.contains_key(it));
         let translator = match parent {
@@ -261,20 +177,18 @@ impl Pass {
             None => Translator::new(self.source.memory_budget),
         };
         let slots = match &mut self.totals {
-            Some(totals) => totals.start(index, parent, self.at, translator.max_blocks)?,
-            None => 0,
+            Some(totals) => totals.start(index, parent, self.at, translator.max_blocks),
+            None => Ok(0),
         };
-        let place = index - self.source.replayed.start;
-        self.batch
-            .parts
-            .push((place, Part::Start { parent, slots }));
+        let slots = slots.map_err(|refusal| refusal.at(self.at, &self.source))?;
+        sink.start(index - self.source.replayed.start, parent, slots);
         self.running.insert(index, Box::new(translator));
         Ok(())
     }
 
-    fn end(&mut self, index: usize) {
+    fn end(&mut self, index: usize, sink: &mut impl Sink) -> Result<(), Error> {
         let Some(mut own) = self.running.remove(&index).map(|it| it.finish()) else {
-            return;
+            return Ok(());
         };
         let process = &mut self.source.processes[index];
         if !self.source.has_roster {
@@ -288,10 +202,7 @@ impl Pass {
         }
         process.has_own_pools = (own.pools.iter()).any(|it| !it.address.is_null() && !it.has_class);
         own.lifetime[1] = process.end_micros.max(own.lifetime[0]);
-        let place = index - self.source.replayed.start;
-        self.batch
-            .parts
-            .push((place, Part::End(Box::new(own.clone()))));
+        sink.end(index - self.source.replayed.start, &own)?;
         if let Some(totals) = &mut self.totals {
             totals.end(index, &mut own, &mut self.source, self.at);
         }
@@ -300,15 +211,16 @@ impl Pass {
             std::mem::swap(&mut self.summary, &mut own);
         }
         self.summary.add(own);
+        Ok(())
     }
 
-    fn end_all(&mut self) {
+    pub(super) fn end_all(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
         let mut remaining = Vec::from_iter(self.running.keys().copied());
         remaining.sort_unstable();
         if let Some(totals) = &mut self.totals {
             totals.finish(self.at);
         }
-        remaining.into_iter().for_each(|index| self.end(index));
+        remaining.into_iter().try_for_each(|it| self.end(it, sink))
     }
 
     /// The counts for the whole trace, and the milestones of several processes.

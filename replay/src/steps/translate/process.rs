@@ -8,7 +8,7 @@ use std::str::FromStr;
 use heapreplay_format::{Record, Text, Trace};
 
 use super::roster::{Roster, ServiceMemory};
-use super::{HeapKind, Summary, TraceError, is_counted};
+use super::{HeapKind, Summary, is_counted};
 use crate::Error;
 use crate::system::machine::Machine;
 use crate::system::timeline::Timeline;
@@ -222,8 +222,8 @@ impl Source {
         ) {
             (Some((index, _)), _) => source.chosen = index,
             (None, Some(process @ ProcessChoice::Pid { .. })) => {
-                let file = source.trace.name().to_owned();
-                return Err(TraceError::NoSuchProcess { file, process }.into());
+                let cause = format!("no process {process}; `replay stats` lists them");
+                return Err(Error::new(format!("{}: {cause}", source.trace.name())));
             }
             (None, _) => {}
         }
@@ -287,9 +287,12 @@ impl Source {
 
     /// For work that can follow only one process.
     pub(crate) fn refuse_tree(&self) -> Result<(), Error> {
-        let file = self.trace.name().to_owned();
         match self.replayed.len() > 1 {
-            true => Err(TraceError::Tree { file }.into()),
+            true => Err(Error::new(format!(
+                "{} has several processes, and this works on one at a time: give --process a pid, as \
+                 `replay stats` lists them",
+                self.trace.name()
+            ))),
             false => Ok(()),
         }
     }

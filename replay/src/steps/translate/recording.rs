@@ -69,10 +69,6 @@ pub(crate) struct Recording {
     pub(crate) has_touches: bool,
     /// Whether those are only the resident pages of blocks from 128 KiB up, as before there were probes.
     pub(crate) is_by_residency: bool,
-    /// The part of its heap that fell to its relatives at the first sample, as after a fork.
-    others_part_at_first: Option<u64>,
-    /// How much of that had become its own by the last sample.
-    pub(crate) unshared_bytes: u64,
     /// Whether the trace starts with blocks already live, and does not show the calls that led to
     /// them.
     pub(crate) lacks_history: bool,
@@ -149,15 +145,7 @@ impl Recording {
             Event::ModuleLoad { path, size: 0, .. } => {
                 self.has_cpp_library |= path.as_bytes() == b"libstdc++.so.6";
             }
-            Event::Resident {
-                heap,
-                other,
-                heap_share,
-                ..
-            } => {
-                let others_part = heap.saturating_sub(*heap_share);
-                let at_first = *self.others_part_at_first.get_or_insert(others_part);
-                self.unshared_bytes = at_first.saturating_sub(others_part);
+            Event::Resident { heap, other, .. } => {
                 self.resident.set(micros, *heap);
                 self.held.set(micros, heap.saturating_add(*other));
             }
@@ -196,7 +184,6 @@ impl Recording {
     /// Adds other processes, apart from their memory.
     pub(super) fn add(&mut self, own: Recording) {
         self.lacks_history |= own.lacks_history;
-        self.unshared_bytes = self.unshared_bytes.saturating_add(own.unshared_bytes);
         // A line to deploy reaches every process, so it must suit them all.
         self.foreign_system = self.foreign_system.take().or(own.foreign_system);
         self.is_libc_bound |= own.is_libc_bound;

@@ -2,7 +2,8 @@
 
 use heapreplay_format::Address;
 
-use super::{Moment, ProcessChoice};
+use super::{Moment, Source};
+use crate::Error;
 
 /// Why one event cannot be translated.
 #[derive(Debug)]
@@ -20,6 +21,11 @@ impl Refusal {
             subject,
         })
     }
+
+    pub(super) fn at(self, at: Moment, source: &Source) -> Error {
+        let (file, refusal) = (source.trace.name().to_owned(), self);
+        TraceError::Event { file, at, refusal }.into()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -31,28 +37,7 @@ pub(crate) enum TraceError {
         at: Moment,
         refusal: Refusal,
     },
-    /// `remarks` are the trace's own, which may say why.
-    #[error("{file}: nothing to replay: it holds no allocations.{remarks}")]
-    Empty { file: String, remarks: String },
-    #[error(
-        "{file}: nothing to replay: process {process} makes no allocations; `replay stats` lists \
-         the others.{remarks}"
-    )]
-    EmptyProcess {
-        file: String,
-        process: ProcessChoice,
-        remarks: String,
-    },
-    #[error("{file}: no process {process}; `replay stats` lists them")]
-    NoSuchProcess {
-        file: String,
-        process: ProcessChoice,
-    },
-    #[error(
-        "{file} has several processes, and this works on one at a time: give --process a pid, as \
-         `replay stats` lists them"
-    )]
-    Tree { file: String },
-    #[error("{file}: more than {limit} processes, which is the limit")]
-    TooManyProcesses { file: String, limit: usize },
+    /// It holds no allocations, as this says.
+    #[error("{0}")]
+    Empty(String),
 }

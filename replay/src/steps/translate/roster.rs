@@ -5,7 +5,7 @@ use heapreplay_format::{Event, Record, Trace};
 
 use super::process::ProcessEnd;
 use super::shares::Shares;
-use super::{Process, TraceError, is_counted};
+use super::{Process, is_counted};
 use crate::Error;
 use crate::system::timeline::Timeline;
 
@@ -39,8 +39,8 @@ impl Roster {
         while let records @ [_, ..] = reader.next_batch()? {
             records.iter().for_each(|record| roster.count(record));
             if roster.processes.len() > MAX_PROCESSES {
-                let (file, limit) = (trace.name().to_owned(), MAX_PROCESSES);
-                return Err(TraceError::TooManyProcesses { file, limit }.into());
+                let cause = format!("more than {MAX_PROCESSES} processes, which is the limit");
+                return Err(Error::new(format!("{}: {cause}", trace.name())));
             }
         }
         let mut resident = roster.shares.finish();

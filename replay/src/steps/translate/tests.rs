@@ -79,7 +79,7 @@ fn a_forked_child_gets_the_heap_that_its_forebears_had_at_each_fork() {
         })
         .to_vec();
     let figures = |choice| {
-        let summary = Steps::new(&source(records.clone(), choice))
+        let summary = Steps::new(&source(records.clone(), choice), None)
             .unwrap()
             .finish()
             .unwrap();
@@ -165,7 +165,7 @@ fn consistent(events: Vec<Event>) -> Vec<Record> {
     let mut records = Vec::new();
     for event in events {
         records.push(event.into());
-        if Steps::new(&source(records.clone(), None))
+        if Steps::new(&source(records.clone(), None), None)
             .unwrap()
             .finish()
             .is_err()
@@ -239,7 +239,7 @@ fn any_call() -> impl Strategy<Value = Record> {
 /// Every step and the summary, or the steps up to a refusal and then that.
 fn transcript(mut source: Source, budget: u64, with_shortcuts: bool) -> String {
     source.memory_budget = budget;
-    let mut steps = Steps::new(&source).unwrap();
+    let mut steps = Steps::new(&source, None).unwrap();
     steps.pass.takes_shortcuts = with_shortcuts;
     let mut made = String::new();
     let result = loop {
@@ -264,7 +264,7 @@ fn blocks_that_crowd_one_cell_or_outgrow_the_map_are_all_found() {
         .chain(frees.clone())
         .chain(frees);
     let records = round.clone().chain(round).map(Record::from).collect();
-    let calls = Steps::new(&source(records, None))
+    let calls = Steps::new(&source(records, None), None)
         .unwrap()
         .finish()
         .unwrap()
@@ -312,9 +312,9 @@ proptest! {
     ) {
         let source = source(consistent(events), None);
         let engine = Engine::new(&Backend::Pools(ClassChoice::Recorded, None), u64::MAX);
-        let outcome = Replay::here(engine).run(&mut Steps::new(&source).unwrap(), &mut CheckedEngine);
+        let outcome = Replay::here(engine).run(&mut Steps::new(&source, None).unwrap(), &mut CheckedEngine);
         prop_assert!(outcome.unwrap().finding.is_none());
-        let mut steps = Steps::new(&source).unwrap();
+        let mut steps = Steps::new(&source, None).unwrap();
         let mut live = HashMap::new();
         while let batch @ [_, ..] = steps.next_batch().unwrap() {
             for step in batch {
