@@ -98,3 +98,22 @@ fn each_process_of_a_tree_has_its_own_stacks() {
     };
     assert!(peak("") > 15.0 && peak(" --apart cache_entry") < 11.0);
 }
+
+#[test]
+fn forked_processes_keep_their_inherited_blocks_in_the_right_pool() {
+    let scratch = with_lifetimes(&["forks"]);
+    let peak = |flag| {
+        let line = format!("run app.evlog --process all -a slab{flag}");
+        mebibytes(&json(&scratch, &line), "peak_rss_bytes")
+    };
+    let mixed = peak("");
+    // A parent that spoils its child's tables does so only by chance.
+    for _ in 0..4 {
+        let apart = peak(" --apart cache_entry --apart grow_entry");
+        assert!(apart < 0.8 * mixed, "{apart} of {mixed}");
+    }
+    json(
+        &scratch,
+        "run app.evlog --process all -a system --apart grow_entry",
+    );
+}

@@ -1,8 +1,11 @@
 /* Each phase keeps one block in 32, in cache_entry, and those pin the pages of the rest.
- * With an argument, a second thread runs the phases, and the entries are resized and freed at the end. */
+ * With an argument, a second thread runs the phases, and the entries are resized and freed at the end.
+ * If it is `forks`, a grandchild does that. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { PHASE_BYTES = 6 << 20, PHASES = 4 };
 
@@ -31,6 +34,10 @@ int main(int argc, char **argv) {
     if (argc < 2) return phases(argv) != argv;
     pthread_create(&thread, 0, phases, 0);
     pthread_join(thread, 0);
+    for (int depth = 0; depth < 2 && !strcmp(argv[1], "forks"); depth++) {
+        entries[entry_count++] = grow_entry(0);
+        if (fork()) return wait(0) < 0;
+    }
     for (int i = 0; i < entry_count; i++) {
         if (i % 2) entries[i] = grow_entry(grow_entry(entries[i]));
         free(i % 4 == 1 ? realloc(entries[i], 32) : entries[i]);

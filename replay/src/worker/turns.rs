@@ -107,7 +107,8 @@ pub(super) fn take_turns<'heap, 'tape>(
                 Order::Fork {
                     shape,
                     signal: childs_signal,
-                    apart,
+                    // Borrowed, since the parent must not free it while the child copies the heap.
+                    ref apart,
                 } => match fork(task)? {
                     Side::Parent => board.wake(CONDUCTORS_SIGNAL),
                     Side::ChildDied => {
@@ -124,14 +125,14 @@ pub(super) fn take_turns<'heap, 'tape>(
                             0 | 1 => go_on().map(|()| 0)?,
                             _ => anonymous_cost(go_on)?,
                         };
-                        replay.set_apart(&apart)?;
+                        replay.set_apart(apart)?;
                         watcher.forked();
                         (signal, own_heap) = (childs_signal, own_heap_bytes());
                         resident = Counter::of(std::process::id()).map_or(0, |it| it.bytes());
                     }
                 },
             }
-            // Nothing is allocated until it has been woken.
+            // Nothing is allocated or freed until it has been woken.
             while !board.sleep(signal, None) {}
             order = board.take(Message::Request)?.ok_or_else(lost)?;
         }
