@@ -142,6 +142,32 @@ fn a_crash_in_a_threads_first_call_names_its_block() {
 }
 
 #[test]
+fn a_crash_that_only_a_dealt_race_reaches_names_its_call_and_its_code() {
+    let scratch = planted::with_library();
+    let pair = |thread, size| {
+        format!(
+            "thread={thread} alloc address=0x10 size={size}\nthread={thread} free address=0x10\n"
+        )
+    };
+    let small = [pair(1, 24), pair(2, 24)].concat().repeat(20);
+    scratch.write(
+        "trace.txt",
+        [&small, &pair(2, 3333), &small]
+            .map(String::as_str)
+            .concat(),
+    );
+    let ran = scratch.replay(&[
+        "trace.txt",
+        "--verify",
+        "-a./libplanted.so:FAULT=late_crash",
+    ]);
+    let printed = ran.expect(1).stdout;
+    for part in ["dealt out", "event 81", "allocate"] {
+        assert!(printed.contains(part), "{printed}");
+    }
+}
+
+#[test]
 fn a_contradiction_comes_with_the_history_of_its_address() {
     let scratch = Scratch::new();
     let free = "free pool=0xb address=0x1000\n";

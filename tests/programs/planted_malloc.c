@@ -3,6 +3,7 @@
  * FAULT=KIND goes off at a request for 3333 bytes, if a block of 1111 bytes is live and a block of
  * 2222 bytes has been freed since that was allocated. With FOREIGN=1, another thread than the one
  * that allocated it must have freed it.
+ * FAULT=late_crash goes off at the hundredth request for 3333 bytes.
  * LEAK=N never frees a block of N bytes or more. UNLOCKED=1 leaves the lock out.
  * WASTE=N pads every block by N percent. WORK=N spins N times in every call.
  */
@@ -26,7 +27,7 @@ static void *free_lists[CLASSES];
 static const char *fault;
 static long foreign, waste, work, leak, unlocked;
 static char *victim;
-static int armed;
+static int armed, requests;
 
 static long setting(const char *name) {
     const char *text = getenv(name);
@@ -73,6 +74,7 @@ static char *allocate(size_t size, size_t align) {
     }
     *header_of(block) = (struct header){size, grains, this_thread()};
     if (size == 1111) victim = block, armed = 0;
+    if (size == 3333 && ++requests == 100 && fault && !strcmp(fault, "late_crash")) abort();
     leave();
 
     if (planted("overlap", size)) return victim + 1104;

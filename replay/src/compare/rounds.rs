@@ -168,8 +168,9 @@ pub(crate) struct Rounds<'a> {
     runner: Box<Runner<'a>>,
     bare: Resident,
     method: Method,
-    /// How many runs may be made at once, unless they are timed.
+    /// How many runs may be made at once.
     pub(crate) jobs: usize,
+    /// A further limit on those that are timed.
     pub(super) timed_jobs: usize,
     rounds: usize,
 }

@@ -9,7 +9,7 @@ use super::fork::fork;
 use super::paint::Paint;
 use super::{Subject, Trial, once, opens_with};
 use crate::Error;
-use crate::engine::{Clock, Engine, Fault, Finding, Outcome, Performed, Replay, Threads, Watcher};
+use crate::engine::{Clock, Engine, Fault, Finding, Outcome, Performed, Threads, Watcher};
 use crate::steps::{Block, Directive, Op, Shape, Step, Tape};
 use crate::system::stalls::with_stalls;
 use crate::worker::Task;
@@ -89,15 +89,7 @@ impl Racing {
 /// Replays the calls as a [`Dealer`] gives them out.
 pub(super) fn race_dealt(task: &Task<'_, '_>, shape: Shape) -> Result<Outcome, Error> {
     let (mut steps, shape) = (Dealer::new(task.tape), Dealer::shape(shape));
-    let (budget, threads) = (task.memory_budget, Threads::Together);
-    let replay = Replay::supervised(
-        task.backend,
-        budget,
-        &shape,
-        task.progress,
-        threads,
-        Clock::Real,
-    );
+    let replay = task.start(&shape, Threads::Together, Clock::Real);
     replay?.run(&mut steps, &mut Racer { is_dealt: true })
 }
 

@@ -102,9 +102,7 @@ impl Job for Trial {
         if self.is_dealt {
             return Ok(super::racer::race_dealt(task, shape)?.with(Checks::default()));
         }
-        if !self.is_unsupervised {
-            crate::worker::trace_crashes();
-        }
+        task.trace_crashes();
         let mut verifier = Verifier::new(task, self.watching);
         // The blocks of carved pools are more work to verify, where there is room for them.
         let mut player = tape.play();

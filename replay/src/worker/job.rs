@@ -67,7 +67,7 @@ pub(crate) struct Task<'a, 'heap> {
     pub(super) membership: Membership,
 }
 
-impl Task<'_, '_> {
+impl<'heap> Task<'_, 'heap> {
     /// Replays the tape. The memory budget applies from the first call. A heap that serves all the
     /// pools gets no calls of the carved ones, as it has served their hosts.
     pub(crate) fn replay(
@@ -90,19 +90,35 @@ impl Task<'_, '_> {
         clock: Clock,
         watcher: &mut impl Watcher,
     ) -> Result<Outcome, Error> {
+        let mut replay = self.start(shape, threads, clock)?;
+        replay.set_apart(&self.membership.apart)?;
+        take_turns(self, replay, threads, steps, watcher)
+    }
+
+    /// From now on a crash leaves last words, if there is a supervisor to read them.
+    pub(crate) fn trace_crashes(&self) {
+        if self.membership.supervisor != 0 {
+            super::last_words::trace_crashes();
+        }
+    }
+
+    /// Readies this process for a replay.
+    pub(crate) fn start(
+        &self,
+        shape: &Shape,
+        threads: Threads,
+        clock: Clock,
+    ) -> Result<Replay<'heap>, Error> {
         // A process may have turned them off after it was forked.
         if shape.machine.has_no_huge_pages() {
             // It fails only where there are none.
             let _ = rustix::thread::disable_transparent_huge_pages(true);
         }
         // Of several threads at their events, only the one that crashes can say that it was.
-        if threads != Threads::One && self.membership.supervisor != 0 {
-            super::trace_crashes();
+        if threads != Threads::One {
+            self.trace_crashes();
         }
         let budget = self.memory_budget;
-        let mut replay =
-            Replay::supervised(self.backend, budget, shape, self.progress, threads, clock)?;
-        replay.set_apart(&self.membership.apart)?;
-        take_turns(self, replay, threads, steps, watcher)
+        Replay::supervised(self.backend, budget, shape, self.progress, threads, clock)
     }
 }

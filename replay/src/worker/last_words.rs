@@ -88,7 +88,7 @@ fn post(words: &LastWords<&str>) {
 }
 
 /// From now on, a fatal signal leaves a backtrace.
-pub(crate) fn trace_crashes() {
+pub(super) fn trace_crashes() {
     use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
     for signal in [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP] {
         // SAFETY: the handler has the right type. It runs only in a process that is lost anyway.

@@ -35,7 +35,7 @@ pub use self::inside::disguise_if_worker;
 pub(crate) use self::inside::{JobKind, serve_if_worker};
 pub(crate) use self::job::{Job, Task};
 use self::job::{MALLOC_WORKER, POOL_WORKER, WorkerRequest};
-pub(crate) use self::last_words::{touching_a_block, trace_crashes};
+pub(crate) use self::last_words::touching_a_block;
 pub(crate) use self::supervise::{Limits, over_budget};
 use self::turns::{Membership, Order, Turn};
 use crate::Error;

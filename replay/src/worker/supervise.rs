@@ -72,9 +72,9 @@ pub(super) fn conclude<Seen: DeserializeOwned + Default>(
     ending: Result<Ending, Box<Finding>>,
 ) -> Result<Outcome<Seen>, Error> {
     let reply: Option<Result<Outcome<Seen>, String>> = board.take(Message::Reply)?;
-    let words = board
-        .take::<LastWords>(Message::LastWords)?
-        .unwrap_or_default();
+    // If a faulty allocator has spoiled them, its crash is still a finding.
+    let words = board.take::<LastWords>(Message::LastWords);
+    let words = words.unwrap_or_default().unwrap_or_default();
     Ok(match (reply.transpose().map_err(WorkerError)?, ending) {
         (Some(outcome), _) if outcome.finding.is_some() => outcome,
         (Some(outcome), Ok(status)) if status.is_none_or(|it| it.success()) => outcome,
