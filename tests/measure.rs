@@ -140,6 +140,23 @@ fn each_thread_makes_its_own_calls_and_one_that_only_frees_never_allocates() {
 }
 
 #[test]
+fn the_first_call_comes_alone_though_time_has_passed_before_it() {
+    let mut trace = "time=0.1 thread-start\ntime=0.2 mark text=go\n".to_owned();
+    trace
+        .extend((0..100).map(|thread| format!("time=0.2 {}", alloc(thread, thread, 100 + thread))));
+    let scratch = scratch_with(&trace);
+    let allocator = format!("{WATCHED}:CALL_LOG=calls");
+    scratch.replay(&["t.txt", "-a", &allocator]).expect(0);
+    let log = fs::read_to_string(scratch.path("calls")).unwrap();
+    let calls = log.lines().rev().filter_map(|line| line.split_once(' '));
+    let first_of_each_run = BTreeMap::from_iter(calls);
+    assert!(!first_of_each_run.is_empty());
+    for call in first_of_each_run.into_values() {
+        assert_eq!(call, "0 malloc 100");
+    }
+}
+
+#[test]
 fn threads_keep_the_live_heap_close_to_the_logged_one() {
     let handoff = (0..200).map(|block| alloc(0, block, 4 * MIB) + &free(1, block));
     let scratch = scratch_with(&handoff.collect::<String>());

@@ -167,6 +167,10 @@ impl<'heap> Window<'heap> {
         blocks: &Pointers,
         watcher: &(impl Watcher + Clone + Sync),
     ) -> Performed {
+        // The first window stays open for the first call, whatever comes before that.
+        if self.steps.is_empty() {
+            return Ok(());
+        }
         self.turns.sort_unstable();
         let earliest: Mutex<Option<Box<Finding>>> = Mutex::new(None);
         let perform_lane = |crew_index: CrewIndex, lane: Range<usize>| {
