@@ -37,15 +37,19 @@ struct Flawed {
 }
 
 fn gate(flaw: Flaw) -> Gate<'static> {
-    Gate::new("flawed", move || Flawed {
-        flaw,
-        held: 0,
-        armed: false,
-        broken: false,
-    })
+    Gate::new("flawed", move || Flawed::with(flaw))
 }
 
 impl Flawed {
+    fn with(flaw: Flaw) -> Flawed {
+        Flawed {
+            flaw,
+            held: 0,
+            armed: false,
+            broken: false,
+        }
+    }
+
     fn cost(&self, layout: Layout) -> usize {
         let percent = if let Flaw::Waste(percent) = self.flaw {
             percent
@@ -313,16 +317,26 @@ fn a_hang_that_would_not_come_again_still_fails() {
 #[test]
 fn a_lock_that_another_thread_holds_at_the_fork_is_no_hang() {
     let (sound, timeout) = (locked(false), Duration::from_millis(300));
-    let (tell, told) = std::sync::mpsc::channel();
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            let _held = sound.lock.lock();
-            tell.send(()).unwrap();
-            std::thread::sleep(2 * timeout);
+    let make_under_the_lock = || {
+        let _held = sound.lock.lock();
+        Flawed::with(Flaw::None)
+    };
+    for gate in [
+        Gate::global("mine", &sound),
+        Gate::new("mine", make_under_the_lock),
+    ] {
+        let (tell, told) = std::sync::mpsc::channel();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let _held = sound.lock.lock();
+                tell.send(()).unwrap();
+                std::thread::sleep(2 * timeout);
+            });
+            told.recv().unwrap();
+            let report = gate
+                .timeout(timeout)
+                .verify_text("alloc address=0x10 size=8");
+            report.assert_passed();
         });
-        told.recv().unwrap();
-        let gate = Gate::global("mine", &sound).timeout(timeout);
-        gate.verify_text("alloc address=0x10 size=8")
-            .assert_passed();
-    });
+    }
 }

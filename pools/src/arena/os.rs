@@ -1,8 +1,9 @@
 //! Virtual memory. All that is particular to an operating system is here.
 
 use std::ptr;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+
+use once_cell::race::OnceBool;
 
 use crate::size::round_up;
 
@@ -19,10 +20,11 @@ pub(super) fn page_size() -> usize {
 /// Under strict overcommit Linux ignores `MAP_NORESERVE`, and a reservation that it granted would
 /// count against what every program on the machine can allocate.
 fn overcommit_is_strict() -> bool {
-    static STRICT: LazyLock<bool> = LazyLock::new(|| {
+    // It takes no lock, which a fork could leave held.
+    static STRICT: OnceBool = OnceBool::new();
+    STRICT.get_or_init(|| {
         std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.starts_with(b"2"))
-    });
-    *STRICT
+    })
 }
 
 fn address_space_is_limited() -> bool {

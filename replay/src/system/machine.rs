@@ -1,8 +1,7 @@
 //! The machine that a replay is as on, and what this one has to offer it.
 
-use std::sync::LazyLock;
-
 use heapreplay_format::Event;
+use once_cell::race::OnceBox;
 use rustix::mm::{Advice, madvise};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
@@ -50,7 +49,8 @@ pub(crate) enum Shortfall {
 impl Machine {
     /// It is read as the recorder reads it. Without that, nothing is known of it.
     pub(crate) fn here() -> Machine {
-        static HERE: LazyLock<Machine> = LazyLock::new(|| {
+        static HERE: OnceBox<Machine> = OnceBox::new();
+        *HERE.get_or_init(|| {
             #[cfg(feature = "cli")]
             let events = heapreplay_recorder::Host::inspect().describe(std::process::id());
             #[cfg(not(feature = "cli"))]
@@ -60,9 +60,8 @@ impl Machine {
             if machine.has_no_huge_pages() || machine.huge_pages.is_none() {
                 (machine.huge_pages, machine.refuses_huge_pages) = (Some(HugePages::Never), false);
             }
-            machine
-        });
-        *HERE
+            Box::new(machine)
+        })
     }
 
     pub(crate) fn note(&mut self, event: &Event) {
@@ -155,11 +154,11 @@ impl Machine {
 /// The default memory budget: the machine's memory, or less if a control group above this process
 /// or a limit on its address space allows less.
 pub(crate) fn memory() -> u64 {
-    static BYTES: LazyLock<u64> = LazyLock::new(|| {
+    static BYTES: OnceBox<u64> = OnceBox::new();
+    *BYTES.get_or_init(|| {
         let limits = [allowed_memory(), getrlimit(Resource::As).current];
-        limits.into_iter().flatten().min().unwrap_or(u64::MAX)
-    });
-    *BYTES
+        Box::new(limits.into_iter().flatten().min().unwrap_or(u64::MAX))
+    })
 }
 
 fn allowed_memory() -> Option<u64> {

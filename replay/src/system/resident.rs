@@ -7,10 +7,10 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
-use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use once_cell::race::OnceBool;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -144,17 +144,19 @@ pub(crate) struct Counter {
     status: Option<String>,
 }
 
-static HAS_RESERVED_HUGE_PAGES: LazyLock<bool> = LazyLock::new(|| {
-    let on_demand = std::fs::read("/proc/sys/vm/nr_overcommit_hugepages");
+fn has_reserved_huge_pages() -> bool {
+    static HAS: OnceBool = OnceBool::new();
     // Before Linux 4.16 this line is missing, and then there may be some.
-    on_demand.is_ok_and(|it| it != b"0\n" || sizes("/proc/meminfo", ["Hugetlb:"]).ok() != Some([0]))
-});
+    let has_some = || sizes("/proc/meminfo", ["Hugetlb:"]).ok() != Some([0]);
+    let on_demand = || std::fs::read("/proc/sys/vm/nr_overcommit_hugepages");
+    HAS.get_or_init(|| on_demand().is_ok_and(|it| it != b"0\n" || has_some()))
+}
 
 impl Counter {
     pub(crate) fn of(pid: u32) -> io::Result<Counter> {
         Ok(Counter {
             statm: File::open(format!("/proc/{pid}/statm"))?,
-            status: HAS_RESERVED_HUGE_PAGES.then(|| format!("/proc/{pid}/status")),
+            status: has_reserved_huge_pages().then(|| format!("/proc/{pid}/status")),
         })
     }
 

@@ -23,8 +23,12 @@ thread_local! {
 /// Has `call` start or join the thread whose table this is.
 pub(super) fn lending<T>(table: *mut ThreadTable, call: impl FnOnce() -> T) -> T {
     static REDIRECT: Once = Once::new();
-    // SAFETY: the callback has the right type, and takes no data.
-    REDIRECT.call_once(|| _ = unsafe { libc::dl_iterate_phdr(Some(redirect), ptr::null_mut()) });
+    // Elsewhere our own data is on malloc too, and a forked test may find the loader locked.
+    if super::resident::own_heap_bytes() > 0 {
+        // SAFETY: the callback has the right type, and takes no data.
+        REDIRECT
+            .call_once(|| _ = unsafe { libc::dl_iterate_phdr(Some(redirect), ptr::null_mut()) });
+    }
     LENT.set(table);
     IS_GIVEN.set(false);
     let result = call();

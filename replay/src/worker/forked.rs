@@ -2,6 +2,7 @@
 //!
 //! Other threads may have held any lock at the fork, and in the copy nobody will release it. So the
 //! trace is translated beforehand, and the copy starts no thread in Rust's way and prints nothing.
+//! A `LazyLock` is a lock too: what both sides work out once goes in a cell of `once_cell::race`.
 
 use std::panic;
 use std::sync::atomic::{AtomicBool, Ordering};

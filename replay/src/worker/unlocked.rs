@@ -1,4 +1,5 @@
-//! Forks at a moment when no other thread holds the allocator's lock.
+//! Forks at a moment when no other thread holds a lock that the allocator needs. Even a heap that is
+//! made anew may need one, such as that of the program's global allocator.
 //!
 //! In a copy nobody would release that lock, and the first call would look like a hang. So each
 //! copy first has a copy of its own make a few calls, and is discarded if those do not return. That
@@ -36,7 +37,7 @@ pub(super) unsafe fn fork(backend: &Backend<'_>, settle: impl Fn()) -> io::Resul
         }
         pid => Ok(pid as u32),
     };
-    for _ in (0..MOST_DISCARDED).filter(|_| backend.is_thread_safe() && thread::count() > 1) {
+    for _ in (0..MOST_DISCARDED).filter(|_| thread::count() > 1) {
         let (mut to_child, mut to_parent) = UnixStream::pair()?;
         to_child.set_read_timeout(Some(PATIENCE))?;
         let pid = fork()?;
