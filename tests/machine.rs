@@ -103,8 +103,17 @@ fn a_library_gets_the_recorded_huge_pages_or_there_is_no_verdict() {
     assert!(said.contains("mmap 0, brk 0, on request 0"), "{said}");
     let by_mimalloc =
         "allocator-setting name=MIMALLOC_ALLOW_THP value=0\nmachine huge_pages=never\n";
-    let object = ask(&crowd(&(host(2, 2, "always") + by_mimalloc)), &[]).json();
-    assert_eq!(object["machine"]["refuses_huge_pages"], false);
+    let on = |version| {
+        format!("allocator name=mimalloc version={version} path=x\nmachine huge_pages=never\n")
+    };
+    for (events, is_by_program) in [
+        (by_mimalloc, false),
+        (&on("2.1.7"), false),
+        (&on("2.2.4"), true),
+    ] {
+        let object = ask(&crowd(&(host(2, 2, "always") + events)), &[]).json();
+        assert_eq!(object["machine"]["refuses_huge_pages"], is_by_program);
+    }
 }
 
 #[test]

@@ -154,3 +154,27 @@ fn hooks_are_placed_for_every_user_of_a_recording() {
     let marked = |it: &&str| it.contains(" alloc ") && it.contains("size=1001");
     assert_eq!(dump.lines().filter(marked).count(), 2 * 106);
 }
+
+#[test]
+fn an_older_jemalloc_keeps_a_main_threads_oversize_block_as_the_recorded_one_would() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "t.txt",
+        "allocator name=jemalloc version=5.4.0 path=/bin/app\nlinked-in variable=MALLOC_CONF\n\
+             allocator-option name=background_thread value=true\nalloc address=0x1000 size=67108864\n\
+             free address=0x1000\ntime=0.5 alloc address=0x8 size=8\n",
+    );
+    let args = [
+        "compare",
+        "t.txt",
+        "-a",
+        "jemalloc",
+        "--memory-only",
+        "--json",
+    ];
+    let compared = scratch.replay(&args).expect(0).json();
+    assert!(
+        compared["results"][0]["mean_rss_bytes"].as_u64() > Some(50 << 20),
+        "{compared:#}"
+    );
+}

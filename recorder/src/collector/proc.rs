@@ -32,10 +32,15 @@ pub struct Host {
 impl Host {
     /// Reads it now.
     pub fn inspect() -> Host {
-        let modes = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
-        let modes = modes.unwrap_or_default();
-        let is_chosen = |mode: &&str| modes.contains(&format!("[{mode}]"));
-        let chosen = ["always", "madvise", "never"].into_iter().find(is_chosen);
+        let mode_in = |folder: &str| {
+            let path = format!("/sys/kernel/mm/transparent_hugepage/{folder}/enabled");
+            let modes = fs::read_to_string(path).ok()?;
+            let is_chosen = |mode: &&str| modes.contains(&format!("[{mode}]"));
+            ["always", "madvise", "never"].into_iter().find(is_chosen)
+        };
+        // From Linux 6.8 each size has a mode of its own, unless that says `inherit`.
+        let kibibytes = page_size() / 8 * page_size() / 1024;
+        let chosen = mode_in(&format!("hugepages-{kibibytes}kB")).or_else(|| mode_in("."));
         Host {
             huge_pages: chosen.unwrap_or(""),
             own: Status::read(std::process::id()).unwrap_or_default(),

@@ -52,9 +52,12 @@ pub(super) fn tcmalloc_version(text: &[u8]) -> Option<String> {
 /// No string has mimalloc's version, but the names of its options tell which settings it obeys.
 pub(super) fn least_mimalloc_version(text: &[u8]) -> Option<String> {
     let firsts = [
-        ("minimal_purge_size", "3.2.6"),
+        ("arena_max_object_size", "3.2.7"),
+        ("minimal_purge_size", "3.1.6"),
         ("page_full_retain", "3.0.1"),
+        ("allow_thp", "2.2.6"),
         ("generic_collect", "2.2.2"),
+        ("disallow_arena_alloc", "2.1.4"),
         ("arena_purge_mult", "2.1.2"),
         ("segment_decommit_delay", "2.0.3"),
         ("reset_decommits", "1.2.0"),

@@ -119,7 +119,7 @@ impl Allocator {
     }
 
     /// Whether it is a malloc library or an adapter. Only a worker loads those.
-    pub(crate) fn is_library(&self) -> bool {
+    pub(crate) fn needs_worker(&self) -> bool {
         self.is_malloc() || self.adapter().is_some()
     }
 

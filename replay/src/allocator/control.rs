@@ -47,16 +47,23 @@ impl Control {
                 "mi_collect" => _ = MI_COLLECT.map(|it| unsafe { it(value != 0) }),
                 // SAFETY: it takes any count.
                 "ReleaseToSystem" => _ = TC_RELEASE.map(|it| unsafe { it(value as usize) }),
-                _ => mallctl(name, value, width),
+                _ if is_allowed(name, value, width) => mallctl(name, value, width),
+                _ => {}
             },
         }
     }
 }
 
+/// Before 5.3.1, jemalloc makes its first arena before it reads `oversize_threshold`.
+pub(crate) fn lift_first_oversize_threshold() {
+    mallctl("arena.0.oversize_threshold", i64::MAX, 8);
+}
+
+/// `width` is 0, 1 or 8.
 fn mallctl(name: &str, value: i64, width: u64) {
     let mut c_name = [0u8; 64];
     let Some(mallctl) = MALLCTL else { return };
-    if name.len() >= c_name.len() || !is_allowed(name, value, width) {
+    if name.len() >= c_name.len() {
         return;
     }
     c_name[..name.len()].copy_from_slice(name.as_bytes());

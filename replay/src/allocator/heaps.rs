@@ -29,6 +29,8 @@ pub(crate) struct RecordedHeap {
     fixed: Vec<Variable>,
     /// Those that it was started with.
     pub(crate) environment: Vec<Variable>,
+    /// Whether its allocator turns huge pages off, which another version may have no setting for.
+    pub(crate) refuses_huge_pages: bool,
 }
 
 impl RecordedHeap {
@@ -56,6 +58,7 @@ impl RecordedHeap {
             built_in: identity.variables_for(options, &environment),
             fixed: identity.variables_for(recording.fixed_options.iter(), &[]),
             environment,
+            refuses_huge_pages: recording.allocator_refuses_huge_pages(),
             kind,
         })
     }

@@ -4,7 +4,7 @@ pub(crate) mod adapter;
 mod backend;
 mod catalogue;
 mod choice;
-mod control;
+pub(crate) mod control;
 mod deployment;
 mod entry;
 mod global;

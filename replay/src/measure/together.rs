@@ -74,7 +74,7 @@ impl JointMeter {
                 ..axis
             },
             budget: worker.limits.memory,
-            counts_own_heap: !worker.allocator.is_library(),
+            counts_own_heap: !worker.allocator.needs_worker(),
             families: BTreeMap::new(),
             reached: axis.start,
             due: is_paced.then(clock::now),

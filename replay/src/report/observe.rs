@@ -40,7 +40,7 @@ pub(super) fn logged(tape: &Tape, schedule: &ViewingPlan) -> Result<(Observation
 /// Whether an allocator is drawn by its resident memory, as no footprint can be followed call by call.
 pub(super) fn is_resident(measured: &Measured) -> bool {
     let has_footprint = measured.outcome.peak_footprint.is_some() && !measured.is_on_threads;
-    measured.worker.allocator.is_library() && !has_footprint
+    measured.worker.allocator.needs_worker() && !has_footprint
 }
 
 /// What one more replay of each measured allocator shows. One that has failed keeps its finding.

@@ -70,7 +70,7 @@ impl RunPlan<'_> {
     ) -> Result<Replayed, Error> {
         // This process can be neither preloaded with a library nor forked as the log's were.
         let needs_worker = self.wants_worker
-            || self.allocator.is_library()
+            || self.allocator.needs_worker()
             || source.replayed.len() > 1
             || !self.apart.is_empty();
         if !needs_worker && self.verification.is_none() && self.placement.is_none() {

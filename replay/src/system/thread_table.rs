@@ -26,8 +26,8 @@ pub(super) fn lending<T>(table: *mut ThreadTable, call: impl FnOnce() -> T) -> T
     // Elsewhere our own data is on malloc too, and a forked test may find the loader locked.
     if super::resident::own_heap_bytes() > 0 {
         // SAFETY: the callback has the right type, and takes no data.
-        REDIRECT
-            .call_once(|| _ = unsafe { libc::dl_iterate_phdr(Some(redirect), ptr::null_mut()) });
+        let redirect = || unsafe { libc::dl_iterate_phdr(Some(redirect), ptr::null_mut()) };
+        REDIRECT.call_once(|| _ = redirect());
     }
     LENT.set(table);
     IS_GIVEN.set(false);

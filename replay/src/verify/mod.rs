@@ -121,7 +121,6 @@ pub(crate) fn become_trial(subject: Subject<'_>, tape: &Tape, trial: Trial) -> R
     let worker = subject.worker().cloned();
     let trial = Trial {
         watching: verify(&subject.quiet(), tape, trial)?.seen.watched,
-        is_unsupervised: true,
         ..trial
     };
     worker.map_or(Ok(()), |worker| worker.replace_this_process(tape, &trial))

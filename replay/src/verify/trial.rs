@@ -35,8 +35,6 @@ pub(crate) struct Trial {
     /// A shorter wait for a hang than the subject's.
     pub(crate) timeout: Option<Duration>,
     pub(crate) watching: Option<Suspect>,
-    /// Whether it is not supervised, and aborts at a finding for a debugger to see.
-    pub(crate) is_unsupervised: bool,
 }
 
 impl Trial {
@@ -112,7 +110,7 @@ impl Job for Trial {
             task.replay_steps(&shape, &mut steps, threads, task.clock, &mut verifier)?;
         let played = steps.played;
         outcome.finding = steps.conclude(outcome.finding);
-        if self.is_unsupervised {
+        if !task.is_supervised() {
             conclude_alone(outcome.finding.as_deref());
         }
         let Verifier {
@@ -129,7 +127,7 @@ impl Job for Trial {
     }
 }
 
-/// No call has been made since the finding, so the heap is as it was then.
+/// Aborts at a finding, for a debugger to see. No call has been made since, so the heap is as it was.
 fn conclude_alone(finding: Option<&Finding>) {
     let Some(finding) = finding else {
         return println!("Verified: no faults.");

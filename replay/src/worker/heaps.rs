@@ -107,7 +107,7 @@ impl Worker {
         else {
             let (heap, installed) = self.linked_heap()?;
             let variables = heap.variables_on(installed, &self.setup.variables());
-            return Some(self.with_variables(variables));
+            return Some(self.with_variables(heap, variables));
         };
         let (heap, family) = (&other.heap, self.setup.identity().map(|it| it.family));
         let given = match heap.shares_variables(family, self.heaps.main.as_ref()) {
@@ -118,14 +118,22 @@ impl Worker {
         Some(Worker {
             limits: self.limits,
             quiet: self.quiet,
-            ..other.worker.with_variables(variables.unwrap_or_default())
+            ..other
+                .worker
+                .with_variables(heap, variables.unwrap_or_default())
         })
     }
 
-    fn with_variables(&self, variables: Vec<(String, String)>) -> Worker {
-        self.with_settings(Allocator::of_library(
-            self.allocator.library().unwrap_or_default(),
-            variables,
-        ))
+    fn with_variables(&self, heap: &RecordedHeap, variables: Vec<(String, String)>) -> Worker {
+        let lifts_threshold = heap.identity.defers_oversize_blocks()
+            && (variables.iter()).any(|it| it.1.contains("oversize_threshold:0"));
+        let allocator =
+            Allocator::of_library(self.allocator.library().unwrap_or_default(), variables);
+        Worker {
+            lifts_threshold,
+            refuses_huge_pages: heap.refuses_huge_pages
+                && self.setup.identity() != Some(heap.identity),
+            ..self.with_settings(allocator)
+        }
     }
 }

@@ -11,7 +11,7 @@ use super::supervise;
 use super::{Job, Task};
 use crate::Error;
 use crate::allocator::adapter::{Adapter, Functions};
-use crate::allocator::{Allocator, malloc};
+use crate::allocator::{Allocator, control, malloc};
 use crate::engine::Clock;
 use crate::steps::Tape;
 use crate::system::disguise::Disguise;
@@ -46,6 +46,9 @@ fn perform<J: Job>(request: &WorkerRequest, board: &'static Board) -> i32 {
         }
         .map_err(Error::new)?;
         allocator.declare(Functions::opened().declared())?;
+        if request.lifts_threshold {
+            control::lift_first_oversize_threshold();
+        }
         let (fd, mut shape) = request.tape;
         shape.declared_alignment = allocator.adapter().map(Adapter::alignment);
         if shape.has_cpp_library {

@@ -46,6 +46,7 @@ pub(crate) trait Job: Serialize + DeserializeOwned {
 pub(super) struct WorkerRequest {
     pub(super) allocator: String,
     pub(super) library_to_open: Option<String>,
+    pub(super) lifts_threshold: bool,
     pub(super) memory_budget: u64,
     pub(super) tape: (RawFd, Shape),
     /// The process with the most live bytes. A buffer is sized for that, as a fork inherits it.
@@ -95,9 +96,13 @@ impl<'heap> Task<'_, 'heap> {
         take_turns(self, replay, threads, steps, watcher)
     }
 
+    pub(crate) fn is_supervised(&self) -> bool {
+        self.membership.supervisor != 0
+    }
+
     /// From now on a crash leaves last words, if there is a supervisor to read them.
     pub(crate) fn trace_crashes(&self) {
-        if self.membership.supervisor != 0 {
+        if self.is_supervised() {
             super::last_words::trace_crashes();
         }
     }

@@ -62,6 +62,9 @@ pub(crate) struct Worker {
     pub(crate) heaps: Arc<Heaps>,
     to_load: Option<Library>,
     quiet: bool,
+    /// These two do for a stand-in what the recorded version of its library did by itself.
+    lifts_threshold: bool,
+    refuses_huge_pages: bool,
 }
 
 impl Worker {
@@ -90,6 +93,8 @@ impl Worker {
             heaps: Arc::default(),
             to_load: None,
             quiet: false,
+            lifts_threshold: false,
+            refuses_huge_pages: false,
         }
     }
 
@@ -165,6 +170,7 @@ impl Worker {
         let request = WorkerRequest {
             library_to_open: opened.map(|library| library.name.clone()),
             allocator: self.allocator.name_in_worker().to_owned(),
+            lifts_threshold: self.lifts_threshold,
             memory_budget: self.limits.memory,
             tape: (tape.file().as_raw_fd(), shape),
             largest: (tape.tree.members.iter().map(|it| it.shape))
@@ -213,7 +219,7 @@ impl Worker {
             .arg0("replay")
             .env_remove("LD_PRELOAD")
             .stdin(board.file.try_clone()?);
-        command.arg(if self.allocator.is_library() || tape.tree.has_forks() {
+        command.arg(if self.allocator.needs_worker() || tape.tree.has_forks() {
             MALLOC_WORKER
         } else {
             POOL_WORKER
@@ -221,6 +227,7 @@ impl Worker {
         if !J::HAS_HUGE_PAGES {
             (machine.huge_pages, machine.refuses_huge_pages) = (None, true);
         }
+        machine.refuses_huge_pages |= self.refuses_huge_pages;
         // A sanitizer takes over the calls that put a disguise on, before it is ready for them.
         let disguise = machine.disguise().filter(|_| !self.is_sanitized());
         command.args(disguise.map(Disguise::to_argument));
@@ -247,7 +254,7 @@ impl Worker {
         }
         // The idle worker that gives the starting memory then loads libstdc++ too, so an allocator
         // that needs it is not charged for it.
-        if tape.shape.has_cpp_library && self.allocator.is_library() {
+        if tape.shape.has_cpp_library && self.allocator.needs_worker() {
             libraries.push(library::CPP_LIBRARY);
         }
         if library::has_global_preloads() {

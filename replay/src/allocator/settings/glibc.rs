@@ -39,6 +39,7 @@ const MMAP_THRESHOLD: Setting = heap(
 .alias("MALLOC_MMAP_THRESHOLD_")
 .useful(&["131072", "8192", "32768", "1048576", "33554432"])
 .major();
+const HUGETLB: Setting = heap("glibc.malloc.hugetlb", COUNT, "asks for huge pages");
 const TCACHE_MAX: Setting = heap(
     "glibc.malloc.tcache_max",
     Bytes(0, 1032),
@@ -74,7 +75,9 @@ const SETTINGS: &[Setting] = &[
         .since(2, 26, 0),
     heap("glibc.malloc.mxfast", Bytes(0, 160), "the largest block that is freed without merging")
         .since(2, 30, 0).until(2, 43, 0).useful(&["0"]),
-    heap("glibc.malloc.hugetlb", COUNT, "asks for huge pages").since(2, 35, 0).useful(&["1"]),
+    HUGETLB.since(2, 35, 0).until(2, 43, 0).useful(&["1"]),
+    // On aarch64 the default is now 1.
+    HUGETLB.since(2, 43, 0).useful(&["0", "1"]),
     heap("glibc.malloc.perturb", Count(0, 255), "fills new and freed blocks").alias("MALLOC_PERTURB_"),
     heap("glibc.malloc.check", Count(0, 3), "checks the heap").alias("MALLOC_CHECK_").until(2, 34, 0)
         .advice("it needs libc_malloc_debug.so.0, whose path you can give to -a"),

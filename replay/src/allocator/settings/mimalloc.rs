@@ -28,10 +28,16 @@ pub(in crate::allocator) const FACTS: FamilyFacts = FamilyFacts {
 const PURGE: &str = "use MIMALLOC_PURGE_DELAY, where 0 returns free pages at once";
 const ALLOW_THP: Setting =
     heap("MIMALLOC_ALLOW_THP", Flag, "allows transparent huge pages").useful(&["0"]);
+const GENERIC_COLLECT: Setting = heap(
+    "MIMALLOC_GENERIC_COLLECT",
+    Count(1, 1_000_000),
+    "slow allocations between collections",
+)
+.useful(&["1000"]);
 const LARGE_PAGES: Setting = heap("MIMALLOC_ALLOW_LARGE_OS_PAGES", Flag, "asks for huge pages")
     .alias("MIMALLOC_LARGE_OS_PAGES")
     .useful(&["1"]);
-/// In these versions the default is 2, which allows only transparent huge pages.
+/// In these versions the default is 2, which allows only transparent huge pages. In 2.1.8 it is 1.
 const LARGE_OR_TRANSPARENT_PAGES: Setting = Setting {
     form: Count(0, 2),
     ..LARGE_PAGES.useful(&["0", "1"])
@@ -68,12 +74,13 @@ const SETTINGS: &[Setting] = &[
         .alias("MIMALLOC_RESET_DECOMMITS").since(2, 1, 2),
     heap("MIMALLOC_ARENA_PURGE_MULT", COUNT, "multiplies the delay for whole segments").since(2, 1, 2),
     heap("MIMALLOC_PURGE_EXTEND_DELAY", Millis(0), "how much each free adds to the delay")
-        .alias("MIMALLOC_DECOMMIT_EXTEND_DELAY").since(2, 1, 2).until(3, 1, 0),
+        .alias("MIMALLOC_DECOMMIT_EXTEND_DELAY").since(2, 1, 2).until(3, 0, 0),
     heap("MIMALLOC_ABANDONED_PAGE_PURGE", Flag, "returns a thread's free pages as it ends")
         .alias("MIMALLOC_ABANDONED_PAGE_RESET").since(2, 1, 2).until(3, 0, 0).useful(&["1"]).for_threads(),
-    heap("MIMALLOC_MINIMAL_PURGE_SIZE", Size, "the least that is returned at a time").since(3, 2, 0),
-    heap("MIMALLOC_GENERIC_COLLECT", Count(1, 1_000_000), "slow allocations between collections")
-        .since(2, 2, 0).useful(&["1000"]),
+    heap("MIMALLOC_MINIMAL_PURGE_SIZE", Size, "the least that is returned at a time").since(3, 1, 6),
+    GENERIC_COLLECT.since(2, 2, 0).until(3, 0, 0),
+    GENERIC_COLLECT.since(3, 0, 2).until(3, 0, 7),
+    GENERIC_COLLECT.since(3, 1, 0),
 
     // Taking memory.
     heap("MIMALLOC_EAGER_COMMIT", Flag, "commits whole segments").until(3, 0, 0).useful(&["0"]),
@@ -82,7 +89,7 @@ const SETTINGS: &[Setting] = &[
     heap("MIMALLOC_ARENA_EAGER_COMMIT", Count(0, 2), "commits whole arenas")
         .alias("MIMALLOC_EAGER_REGION_COMMIT").since(2, 1, 2).useful(&["0"]),
     heap("MIMALLOC_ARENA_RESERVE", Size, "the address space reserved at a time").since(2, 1, 2),
-    heap("MIMALLOC_ARENA_MAX_OBJECT_SIZE", Size, "the largest block in an arena").since(3, 2, 0),
+    heap("MIMALLOC_ARENA_MAX_OBJECT_SIZE", Size, "the largest block in an arena").since(3, 2, 7),
     heap("MIMALLOC_ARENA_IS_NUMA_LOCAL", Flag, "keeps an arena to one NUMA node").since(3, 3, 2),
     heap("MIMALLOC_DISALLOW_ARENA_ALLOC", Flag, "maps memory directly, with no arenas").since(2, 1, 4),
     heap("MIMALLOC_RESERVE_OS_MEMORY", Size, "memory reserved at the start"),
@@ -92,13 +99,13 @@ const SETTINGS: &[Setting] = &[
 
     // Huge pages.
     heap("MIMALLOC_LARGE_OS_PAGES", Flag, "asks for huge pages").until(2, 1, 2).useful(&["1"]),
-    LARGE_PAGES.since(2, 1, 2).until(2, 2, 3),
-    LARGE_OR_TRANSPARENT_PAGES.since(2, 2, 3).until(2, 2, 6),
-    LARGE_PAGES.since(2, 2, 6).until(3, 1, 5),
-    LARGE_OR_TRANSPARENT_PAGES.since(3, 1, 5).until(3, 2, 6),
+    LARGE_PAGES.since(2, 1, 2).until(2, 1, 8),
+    LARGE_OR_TRANSPARENT_PAGES.since(2, 1, 8).until(2, 2, 6),
+    LARGE_PAGES.since(2, 2, 6).until(3, 0, 0),
+    LARGE_OR_TRANSPARENT_PAGES.since(3, 0, 0).until(3, 2, 6),
     LARGE_PAGES.since(3, 2, 6),
     ALLOW_THP.since(2, 2, 6).until(3, 0, 0),
-    ALLOW_THP.since(3, 2, 6).until(3, 3, 2),
+    ALLOW_THP.since(3, 1, 6).until(3, 3, 2),
     Setting { form: Count(0, 2), ..ALLOW_THP }.since(3, 3, 2),
 
     // Passing pages between threads.
@@ -106,13 +113,13 @@ const SETTINGS: &[Setting] = &[
     heap("MIMALLOC_TARGET_SEGMENTS_PER_THREAD", COUNT, "the most segments that a thread keeps")
         .since(2, 1, 8).until(3, 0, 0),
     heap("MIMALLOC_ABANDONED_RECLAIM_ON_FREE", Flag, "a free adopts an abandoned segment")
-        .since(2, 1, 4).until(3, 0, 0).useful(&["1", "0"]).for_threads(),
+        .since(2, 1, 4).until(3, 0, 2).useful(&["1", "0"]).for_threads(),
     heap("MIMALLOC_PAGE_RECLAIM_ON_FREE", Count(-1, 1), "a free adopts an abandoned page")
-        .alias("MIMALLOC_ABANDONED_RECLAIM_ON_FREE").since(3, 0, 0).useful(&["1", "-1"]).for_threads(),
+        .alias("MIMALLOC_ABANDONED_RECLAIM_ON_FREE").since(3, 0, 2).useful(&["1", "-1"]).for_threads(),
     heap("MIMALLOC_PAGE_FULL_RETAIN", Count(-1, 32), "full pages that a thread keeps")
         .since(3, 0, 0).useful(&["0"]),
     heap("MIMALLOC_PAGE_MAX_CANDIDATES", COUNT, "pages searched for the fullest").since(3, 0, 0),
-    heap("MIMALLOC_PAGE_MAX_RECLAIM", Count(-1, ANY), "limits the pages that a thread takes back").since(3, 0, 0),
+    heap("MIMALLOC_PAGE_MAX_RECLAIM", Count(-1, ANY), "limits the pages that a thread takes back").since(3, 1, 0),
     heap("MIMALLOC_PAGE_CROSS_THREAD_MAX_RECLAIM", Count(-1, ANY), "limits the pages adopted from other threads")
         .since(3, 1, 0),
 ];

@@ -15,6 +15,11 @@ impl Identity {
         })
     }
 
+    /// Whether it is a jemalloc that leaves even oversize blocks to a background thread.
+    pub(crate) fn defers_oversize_blocks(self) -> bool {
+        self.family == Family::Jemalloc && self.table_version() >= Version(5, 3, 1)
+    }
+
     /// What makes the version `to` do as this one does with these variables. It leaves out what either
     /// would not obey, and of two values for a setting the earlier.
     pub(in crate::allocator) fn translate(
@@ -30,14 +35,39 @@ impl Identity {
             all.extend(rows.map(|row| family.assignment(row, it.value, false)));
             all.extend(it.rows().next().is_none().then_some(it));
         }
-        // From 5.3.1, jemalloc leaves even oversize blocks to a background thread.
-        let [own, other] = [self, to].map(|it| it.table_version() >= Version(5, 3, 1));
+        let [own, other] = [self, to].map(Identity::defers_oversize_blocks);
         let thread = all.iter().rfind(|it| it.name == "background_thread");
         if let Some(&(mut it)) = thread.filter(|it| it.value == "true" && own && !other) {
             (it.name, it.value) = ("oversize_threshold", "0");
             all.push(it);
         }
-        join(all)
+        let mut all = join(all);
+        let [own, other] = [self, to].map(|it| it.table_version() >= Version(2, 1, 2));
+        if family == Family::Mimalloc && own && !other {
+            self.spell_out_purge_delay(variables, &mut all);
+        }
+        all
+    }
+
+    /// mimalloc's delay is multiplied for whole segments, and -1 is for ever. Before 2.1.2, each of
+    /// those is a setting of its own.
+    fn spell_out_purge_delay(self, given: &[Variable], older: &mut Vec<Variable>) {
+        let number = |name: &str| {
+            let last = given.iter().rfind(|it| it.0.eq_ignore_ascii_case(name));
+            last?.1.parse::<i64>().ok()
+        };
+        let usual = if self.table_version().0 < 3 { 10 } else { 1 };
+        let factor = number("MIMALLOC_ARENA_PURGE_MULT").unwrap_or(usual);
+        let (name, value) = match number("MIMALLOC_PURGE_DELAY") {
+            None => return,
+            Some(..0) => ("MIMALLOC_ALLOW_DECOMMIT", 0),
+            Some(delay) => (
+                "MIMALLOC_SEGMENT_DECOMMIT_DELAY",
+                delay.saturating_mul(factor),
+            ),
+        };
+        older.retain(|it| it.0 != name);
+        older.push((name.to_owned(), value.to_string()));
     }
 
     /// The variables that would give it these options, which are as its source names them. Those that
@@ -83,6 +113,20 @@ mod tests {
         let expected = [("MALLOC_CONF", "background_thread:true,oversize_threshold:0")];
         assert_eq!(new.translate(old, &given), variables(&expected));
         assert_eq!(old.translate(old, &given), given);
+    }
+
+    #[test]
+    fn an_older_mimalloc_keeps_whole_segments_for_as_long_as_a_newer_one() {
+        let family = Family::Mimalloc;
+        let [new, old] =
+            [Version(2, 1, 7), Version(2, 0, 9)].map(|version| Identity { family, version });
+        let on_old = |delay| new.translate(old, &variables(&[("MIMALLOC_PURGE_DELAY", delay)]));
+        let expected = [
+            ("MIMALLOC_DECOMMIT_DELAY", "7"),
+            ("MIMALLOC_SEGMENT_DECOMMIT_DELAY", "70"),
+        ];
+        assert_eq!(on_old("7"), variables(&expected));
+        assert_eq!(on_old("-1"), variables(&[("MIMALLOC_ALLOW_DECOMMIT", "0")]));
     }
 
     #[test]

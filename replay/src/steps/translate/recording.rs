@@ -161,16 +161,34 @@ impl Recording {
             _ => {}
         }
         // Where it is mimalloc that turns huge pages off, another allocator would have them.
-        let turns_them_off = |(name, value): &(String, String)| {
-            name.to_lowercase().ends_with("allow_thp")
-                && ["0", "false", "no", "off"].contains(&&*value.to_lowercase())
+        let may_tell = matches!(
+            event,
+            Event::Machine { .. }
+                | Event::Allocator { .. }
+                | Event::AllocatorOption { .. }
+                | Event::AllocatorSetting { .. }
+        );
+        if may_tell && self.machine.refuses_huge_pages {
+            self.machine.refuses_huge_pages = !self.allocator_refuses_huge_pages();
+        }
+    }
+
+    /// Whether it is a mimalloc that turns transparent huge pages off for its whole process.
+    pub(crate) fn allocator_refuses_huge_pages(&self) -> bool {
+        let is_off = |ending: &str| {
+            let mut all = self.settings.iter().chain(&self.options);
+            let (_, value) = all.rfind(|it| it.0.to_lowercase().ends_with(ending))?;
+            Some(["0", "false", "no", "off"].contains(&&*value.to_lowercase()))
         };
-        if matches!(event, Event::Machine { .. } | Event::AllocatorOption { .. }) {
-            self.machine.refuses_huge_pages &= !self
-                .settings
-                .iter()
-                .chain(&self.options)
-                .any(turns_them_off);
+        let mimalloc = (self.allocator.as_ref()).filter(|it| it.name.as_bytes() == b"mimalloc");
+        let version = mimalloc.map_or(String::new(), |it| it.version.to_string());
+        // Until it had an option for that, one option served for all huge pages.
+        match Vec::from_iter(version.split('.').flat_map(str::parse::<u32>))[..] {
+            [1, 8, 4..8] | [2, 1, 4..8] => is_off("large_os_pages").unwrap_or(true),
+            [1, 8, 8..10] | [1, 9, ..6] | [2, 1, 8..10] | [2, 2, ..6] | [3, 0, _] | [3, 1, ..6] => {
+                is_off("large_os_pages") == Some(true)
+            }
+            _ => is_off("allow_thp") == Some(true),
         }
     }
 
