@@ -77,7 +77,6 @@ fn the_bound_holds_at_the_peak_and_at_the_end() {
         ("size=100 ", "size=111 ", "10", 1),
         ("size=1000", "size=1", "0", 0),
         ("free", "incomplete reason=cut\nfree", "10", 2),
-        ("free", "note text=\"x was not recorded\"\nfree", "10", 2),
         ("alloc", "# alloc", "10", 2),
     ] {
         let (_, ran) = diff(SMALL, &SMALL.replace(old, new), &["--fail-over", percent]);
@@ -87,6 +86,33 @@ fn the_bound_holds_at_the_peak_and_at_the_end() {
     diff(&ended, &crashed, &["--fail-over", "10"]).1.expect(2);
     diff(&crashed, &ended, &["--fail-over", "10"]).1.expect(2);
     diff(&ended, &crashed, &[]).1.expect(0);
+}
+
+#[test]
+fn a_trace_that_lacks_more_of_its_run_gets_no_verdict() {
+    let scratch = Scratch::new();
+    scratch.compile("parked.c", "app", &[]);
+    scratch.compile("parked.c", "static", &["-static"]);
+    scratch.compile("unseen_calls.c", "bypass", &[]);
+    scratch.compile("unseen_calls.c", "own", &["-DOWN_MALLOC"]);
+    fs::copy(scratch.path("static"), scratch.path("static2")).unwrap();
+    let record = |name, flags: &[&str], script| {
+        let args = [&["record", "-o", name], flags, &["sh", "-c", script]].concat();
+        scratch.replay(&args).expect(0);
+    };
+    record("whole", &[], "true");
+    record("program", &[], "./static; ./app");
+    record("programs", &[], "./static; ./static2; ./app");
+    record("calls", &[], "./bypass; true");
+    record("heap", &[], "./own; true");
+    record("end", &["--time-limit", "0.1"], "sleep 2; true");
+    let gate = |before, after| scratch.replay(&["diff", before, after, "--fail-over", "1000000"]);
+    for lacking in ["program", "calls", "heap", "end"] {
+        assert!(gate("whole", lacking).expect(2).stderr.contains(lacking));
+    }
+    gate("calls", "calls").expect(0);
+    let refusal = gate("program", "programs").expect(2).stderr;
+    assert!(refusal.contains("programs lacks more"), "{refusal}");
 }
 
 #[test]

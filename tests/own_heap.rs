@@ -203,6 +203,8 @@ fn every_command_that_takes_an_allocator_takes_an_adapter() {
         0,
         "./libmine.so",
     );
+    let page = fs::read_to_string(scratch.path("page.html")).unwrap();
+    assert!(page.contains("your own heaps") && !page.contains("pool classes, which"));
     says(
         &scratch,
         "tune churn.evlog -a ./libmine.so --time-limit 600",

@@ -92,6 +92,52 @@ fn the_launcher_of_a_lost_program_gets_no_verdict() {
 }
 
 #[test]
+fn a_program_whose_own_malloc_is_unknown_is_not_counted_as_replayed() {
+    let scratch = Scratch::new();
+    scratch.compile("unseen_calls.c", "app", &["-DOWN_MALLOC"]);
+    scratch
+        .replay(&["record", "-o", "x.evlog", "sh", "-c", "./app; true"])
+        .expect(0);
+    let args = [
+        "compare",
+        "x.evlog",
+        "-a",
+        "system",
+        "-a",
+        "slab",
+        "--memory-only",
+        "--json",
+    ];
+    let compared = scratch.replay(&args).expect(0).json();
+    assert_eq!(compared["leanest"], json!([]));
+    assert!(compared["service"]["replayed_share"].as_f64().unwrap() < 0.1);
+    scratch
+        .replay(&["report", "x.evlog", "-a", "system"])
+        .expect(0);
+    scratch.replay(&["record", "./app"]).expect(0);
+    let args = ["tune", "app.evlog", "--time-limit", "2", "--", "./app"];
+    assert!(
+        scratch
+            .replay(&args)
+            .expect(0)
+            .stderr
+            .contains("by live runs")
+    );
+}
+
+#[test]
+fn the_sockets_and_the_watchdog_of_systemd_pass_to_the_command() {
+    let (scratch, replay) = (Scratch::new(), env!("CARGO_BIN_EXE_replay"));
+    let start = "LISTEN_PID=$$ WATCHDOG_PID=$1 exec \"$0\" record sh -c 'echo $$ $LISTEN_PID $WATCHDOG_PID'";
+    let mut unit = std::process::Command::new("sh");
+    unit.args(["-c", start, replay, "1"])
+        .current_dir(scratch.path(""));
+    let printed = String::from_utf8(unit.output().unwrap().stdout).unwrap();
+    let pids = Vec::from_iter(printed.split_whitespace());
+    assert_eq!(pids, [pids[0], pids[0], "1"]);
+}
+
+#[test]
 fn an_allocator_that_no_trace_has_is_found_by_its_strings_and_tuned_live() {
     let scratch = with_program("own_jemalloc.c");
     scratch.replay(&["record", "./app"]).expect(0);

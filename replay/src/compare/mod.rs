@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 pub(crate) use self::comparison::{Comparison, ComparisonPlan, ReplayedMachine, workers};
 pub(crate) use self::noise::{Difference, Margin, Paired};
 pub(crate) use self::ranges::RangeVerdict;
-pub(crate) use self::ranking::{Rank, Ranking};
+pub(crate) use self::ranking::{Mark, Rank, Ranking};
 pub(crate) use self::rounds::{Accuracy, Figure, Measured, Method, Purpose, Rounds};
 pub(crate) use self::samples::Samples;
 pub(crate) use self::self_check::{SelfCheck, off_by, recorded_worker};

@@ -42,6 +42,19 @@ pub(crate) enum Rank {
     Behind,
 }
 
+/// What a table shows beside a candidate's figure.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Mark {
+    Best,
+    Tie,
+    #[strum(serialize = "?")]
+    Doubtful,
+    #[default]
+    #[strum(serialize = "")]
+    None,
+}
+
 /// Where one candidate came. The index is into the list of all candidates.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Placed {
@@ -125,14 +138,13 @@ impl Ranking {
         self.leaders().any(|leader| leader == index)
     }
 
-    /// What a table shows beside a candidate's figure.
-    pub(crate) fn mark(&self, index: usize) -> &'static str {
+    pub(crate) fn mark(&self, index: usize) -> Mark {
         let placed = self.0.iter().find(|placed| placed.index == index);
         match placed.map(|placed| placed.place) {
-            Some(Rank::Leading) if self.leaders().count() == 1 => "best",
-            Some(Rank::Leading) => "tie",
-            Some(Rank::Doubtful) => "?",
-            _ => "",
+            Some(Rank::Leading) if self.leaders().count() == 1 => Mark::Best,
+            Some(Rank::Leading) => Mark::Tie,
+            Some(Rank::Doubtful) => Mark::Doubtful,
+            _ => Mark::None,
         }
     }
 

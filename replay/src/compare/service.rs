@@ -2,21 +2,13 @@
 
 use serde::Serialize;
 
-use crate::steps::{Process, ProcessEnd, Source, Summary};
+use crate::steps::{Miss, Process, ProcessEnd, Source, Summary};
 
 /// A launcher has a smaller heap than this, and makes fewer blocks.
 const SMALL_BYTES: u64 = 4 << 20;
 const FEW_BLOCKS: u64 = 50_000;
 /// With no more than this share of the memory replayed, the rest may hold another heap.
 const MOST_OF_IT: f64 = 0.8;
-/// How the recorder begins its notes on programs that never joined, and on heaps that it missed.
-const LOST: [(&str, &str); 2] = [
-    (
-        "ran but could not be recorded",
-        "only the launcher of a program that",
-    ),
-    ("the calls of the ", "next to no heap, since"),
-];
 
 /// The names are JSON keys. Shared pages count once.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -65,13 +57,9 @@ impl Service {
 /// recorded after that. A user who picks one of several processes means that one.
 pub(crate) fn lost_program(summary: &Summary) -> Option<String> {
     let all = &summary.processes;
-    let note = LOST.into_iter().find_map(|(start, what)| {
-        let mut notes = summary.notes.iter();
-        Some(format!(
-            "{what} {}",
-            notes.find(|it| it.as_bytes().starts_with(start.as_bytes()))?
-        ))
-    })?;
+    let said = |miss, what| Some(format!("{what} {}", summary.notes_on(miss).next()?));
+    let note = said(Miss::Program, "only the launcher of a program that")
+        .or_else(|| said(Miss::Heap, "next to no heap, since"))?;
     let mut is_followed = vec![false; all.len()];
     for process in all.iter().filter(|it| !it.forked) {
         if let Some(parent) = process.parent.filter(|&it| all[it].pid == process.pid) {
@@ -82,7 +70,8 @@ pub(crate) fn lost_program(summary: &Summary) -> Option<String> {
     let launches = all.iter().zip(is_followed).filter(is_lost);
     let launched = launches.map(|(it, _)| it.end_micros).max().unwrap_or(0);
     let is_service = |it: &Process| {
-        (it.peak_bytes >= Some(SMALL_BYTES) || it.allocs >= FEW_BLOCKS) && it.end_micros > launched
+        let is_large = it.peak_bytes >= Some(SMALL_BYTES) && it.allocs > 0;
+        (is_large || it.allocs >= FEW_BLOCKS) && it.end_micros > launched
     };
     (!summary.leaves_processes_out() && !all.iter().any(is_service)).then_some(note)
 }

@@ -81,7 +81,7 @@ fn timing_stops_for_each_allocator_once_its_place_is_decided() {
     );
     let runs: Vec<usize> = all.iter().map(|it| it.timed().count()).collect();
     assert_eq!(runs, [9, 3, 9, 3, 3]);
-    assert_eq!(Verdict::new(&all).time.mark(0), "best");
+    assert_eq!(Verdict::new(&all).time.mark(0), Mark::Best);
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn a_much_slower_allocator_is_not_named_because_the_runs_were_noisy() {
     ];
     let all = measured(&given, Timing::Runs(5));
     let verdict = Verdict::new(&all);
-    assert_eq!(verdict.time.mark(1), "?");
+    assert_eq!(verdict.time.mark(1), Mark::Doubtful);
     let said = verdict.to_string();
     assert!(said.starts_with("Verdict: system. "), "{said}");
     assert!(

@@ -44,10 +44,10 @@ impl<'a> Verdict<'a> {
 
     /// The verdict on those that a program can preload.
     pub(crate) fn of_libraries(&self) -> Verdict<'a> {
-        let is_library = |&index: &usize| self.all[index].worker.allocator.is_malloc();
+        let is_malloc = |&index: &usize| self.all[index].worker.allocator.is_malloc();
         Verdict::among(
             self.all,
-            self.ranked.iter().copied().filter(is_library).collect(),
+            self.ranked.iter().copied().filter(is_malloc).collect(),
         )
     }
 

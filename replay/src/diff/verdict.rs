@@ -3,15 +3,7 @@
 use super::{DiffSide, TraceDiff};
 use crate::Error;
 use crate::compare::lost_program;
-use crate::steps::ProcessEnd;
-
-/// What the recorder's notes say of a program or a heap that a log lacks.
-const MISSES: [&str; 4] = [
-    "could not be recorded",
-    "not recorded",
-    "cannot be seen",
-    "outside the recorded heaps",
-];
+use crate::steps::{Miss, ProcessEnd};
 
 impl TraceDiff {
     /// Whether the bytes live at the peak, and those at the end, grew by over this percentage.
@@ -30,12 +22,13 @@ impl TraceDiff {
 impl DiffSide {
     /// Fails unless it shows as much of the work as the other does. A pass would else mean nothing.
     fn is_like(&self, other: &DiffSide) -> Result<(), Error> {
+        let lacks_more = |miss| self.summary.count_of(miss) > other.summary.count_of(miss);
         let cause = match (&self.summary.incomplete, self.ending().zip(other.ending())) {
             (Some(reason), _) => format!("is incomplete: {reason}"),
             _ if !self.summary.has_blocks => "has no blocks".to_owned(),
             _ if lost_program(&self.summary).is_some() => "lacks most of its program".to_owned(),
-            _ if self.misses() > other.misses() => {
-                "lacks a program or a heap; see its notes".to_owned()
+            _ if Miss::ALL.into_iter().any(lacks_more) => {
+                "lacks more of its run than the other trace; see its notes".to_owned()
             }
             (_, Some((own, others))) if own != others => {
                 format!("ended by {own}, and the other trace by {others}")
@@ -46,11 +39,6 @@ impl DiffSide {
         Err(Error::new(format!(
             "--fail-over gives no verdict, as {name} {cause}"
         )))
-    }
-
-    fn misses(&self) -> usize {
-        let notes = self.summary.notes.iter().map(ToString::to_string);
-        (notes.filter(|note| MISSES.iter().any(|it| note.contains(it)))).count()
     }
 
     /// How the recorded command ended, after any execs.

@@ -35,6 +35,8 @@ pub(crate) enum Fault {
     Leak,
     /// A fixed heap that is empty again refuses a block that it granted when it was unused.
     LostSpace,
+    /// Only in a search: a trial gave no figures, which need not be the allocator's fault.
+    Unmeasured,
 }
 
 /// What tells one crash, or one broken contract, from another.

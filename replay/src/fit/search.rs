@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::Error;
-use crate::engine::Finding;
+use crate::engine::{Fault, Finding};
 use crate::system::parallel;
 
 /// The climb has steps of this part of the size, up to `FINE_CLIMB` times the live bytes. Some heaps
@@ -39,7 +39,7 @@ impl Search<'_> {
         let (live, unit) = (self.live_bytes, self.unit);
         let highest = live.saturating_mul(HIGHEST_FACTOR).max(LEAST_HIGHEST);
         let mut size = live.max(1).next_multiple_of(unit);
-        while self.smallest().is_none() && size <= highest {
+        while self.smallest().is_none() && size <= highest && !self.hangs_at_any_size() {
             self.try_sizes([size])?;
             let parts = if size / FINE_CLIMB < live {
                 FINE_STEP
@@ -79,6 +79,15 @@ impl Search<'_> {
         let from_the_top = self.tried.iter().rev();
         let working = from_the_top.take_while(|(_, failure)| failure.is_none());
         working.last().map(|(&size, _)| size)
+    }
+
+    /// Whether the two largest sizes hung at one event. Each further size would wait as long again.
+    fn hangs_at_any_size(&self) -> bool {
+        let mut hangs = self.tried.values().rev().map(|failure| {
+            let hang = failure.as_ref().filter(|it| it.fault == Fault::Hang);
+            hang.map(|it| it.at.event)
+        });
+        (hangs.next().flatten()).is_some_and(|event| hangs.next() == Some(Some(event)))
     }
 
     /// Goes on until the size just below the smallest that works is known to fail.
@@ -130,7 +139,6 @@ impl Search<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::Fault;
     use crate::steps::Moment;
 
     /// The smallest size, and the one from which all work, with 100,000 bytes live.
@@ -161,6 +169,20 @@ mod tests {
         let (smallest, from) =
             searched(|size| size >= 130_000 || (128_000..129_000).contains(&size));
         assert_eq!((smallest, from), (Some(128_000), Some(130_000)));
+    }
+
+    #[test]
+    fn a_hang_is_not_waited_out_at_every_size() {
+        let hang = || Finding::new(Fault::Hang, Moment::default(), &[], format_args!(""));
+        let mut search = Search {
+            unit: 8,
+            live_bytes: 100_000,
+            time: Duration::MAX,
+            attempt: &|_| Ok(Some(hang())),
+            tried: BTreeMap::new(),
+        };
+        search.run().unwrap();
+        assert_eq!(search.tried.len(), 2);
     }
 
     #[test]

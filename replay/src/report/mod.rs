@@ -49,7 +49,7 @@ pub(crate) use self::tracker::Observation;
 use self::tracker::ViewingPlan;
 use crate::Error;
 use crate::allocator::{Allocator, ClassChoice};
-use crate::compare::{Comparison, ComparisonPlan, Figure, Measured, Method, Timing};
+use crate::compare::{Comparison, ComparisonPlan, Figure, Mark, Measured, Method, Timing};
 use crate::engine::Outcome;
 use crate::measure::Memory;
 use crate::sites::Names;
@@ -104,8 +104,8 @@ pub(crate) struct Row {
     pub(crate) seen: Observation,
     /// Live bytes, rounding, holes and free pages at the peak, as far as they are known.
     pub(crate) parts: [Option<u64>; 4],
-    /// For the peak and for the mean: `best`, `tie`, `?` or nothing, as `compare` marks them.
-    pub(crate) marks: [&'static str; 2],
+    /// For the peak and for the mean, as `compare` marks them.
+    pub(crate) marks: [Mark; 2],
 }
 
 impl Row {
@@ -277,7 +277,7 @@ impl Analysis {
             parts,
             outcome,
             seen,
-            marks: [""; 2],
+            marks: [Mark::None; 2],
         }
     }
 

@@ -4,7 +4,7 @@ use itertools::{Itertools, chain};
 
 use super::phrases::listed;
 use super::{Analysis, Footprint, Opening, PoolRow, Row, SAME_CLASSES, doubts};
-use crate::compare::{Comparison, Figure, Verdict, off_by};
+use crate::compare::{Comparison, Figure, Mark, Verdict, off_by};
 use crate::sites;
 use crate::units::{Bytes, Count, counted, percent};
 
@@ -74,7 +74,7 @@ impl Analysis {
 /// The headline, what backs it, and how far to trust that.
 pub(crate) fn of(analysis: &Analysis) -> Opening {
     let (comparison, groups) = (&analysis.comparison, analysis.standings());
-    // The malloc libraries if there are any, or else the pool classes.
+    // The malloc libraries if there are any, or else the next group.
     let rivals = groups.first().filter(|it| it.rows[0].measured.is_some());
     let rivals = rivals.map_or(&[][..], |it| &it.rows);
     let mut sentences = match leanest(analysis) {
@@ -216,7 +216,7 @@ fn leanest(analysis: &Analysis) -> Option<Vec<String>> {
 /// The headline where no malloc library was chosen. `rivals` are sorted by their peaks.
 fn needs(analysis: &Analysis, rivals: &[&Row]) -> String {
     let live = live(analysis);
-    let tied = rivals.iter().filter(|it| it.marks[0] == "tie");
+    let tied = rivals.iter().filter(|it| it.marks[0] == Mark::Tie);
     let tied: Vec<&str> = tied.map(|it| subject(&it.label)).collect();
     match rivals {
         [] => format!("{live}."),
@@ -261,18 +261,21 @@ fn waste(row: &Row, role: &str) -> Option<String> {
     ))
 }
 
-/// A pool class is named only if its resident memory beats every library's beyond the noise.
+/// A pool class or an adapter is named only if its resident memory beats every library's beyond the noise.
 fn better_pool(analysis: &Analysis) -> Option<String> {
     let ranking = Verdict::new(&analysis.comparison.measured).mean;
-    let is_library =
-        |index| (analysis.measured_row(index)).is_some_and(|it| analysis.is_library(it));
-    let library = ranking.0.iter().find(|it| is_library(it.index))?;
+    let is_malloc = |index| (analysis.measured_row(index)).is_some_and(|it| analysis.is_malloc(it));
+    let library = ranking.0.iter().find(|it| is_malloc(it.index))?;
     let pool = analysis.measured_row(ranking.best()?)?;
     let beaten = analysis.measured_row(library.index)?;
     let resident = analysis.measured(pool)?.median(Figure::Mean);
+    let origin = match analysis.is_adapter(pool) {
+        true => ",",
+        false => ", from heapreplay's pool library,",
+    };
     (!ranking.leads(library.index)).then(|| {
         format!(
-            "With {}, from heapreplay's pool library, {} is resident on average, against {} with {}. It \
+            "With {}{origin} {} is resident on average, against {} with {}. It \
              cannot be preloaded: the program must call it.",
             subject(&pool.label),
             Bytes(resident as u64),

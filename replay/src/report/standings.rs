@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{Analysis, Row};
-use crate::compare::{Comparison, Figure, Verdict};
+use crate::compare::{Comparison, Figure, Mark, Verdict};
 use crate::engine::Finding;
 use crate::measure::Memory;
 
@@ -64,8 +64,12 @@ impl Analysis {
         Verdict::new(&self.comparison.measured).of_libraries()
     }
 
-    pub(super) fn is_library(&self, row: &Row) -> bool {
+    pub(super) fn is_malloc(&self, row: &Row) -> bool {
         (self.measured(row)).is_some_and(|it| it.worker.allocator.is_malloc())
+    }
+
+    pub(super) fn is_adapter(&self, row: &Row) -> bool {
+        (self.measured(row)).is_some_and(|it| it.worker.allocator.adapter().is_some())
     }
 
     /// `trace` is what a command should call the trace.
@@ -86,28 +90,39 @@ impl Analysis {
             .chain(&self.real_run);
         let rows = rows.sorted_by_key(|it| (it.seen.usage.peak, it.seen.usage.mean));
         let (replays, recorded): (Vec<_>, _) = rows.partition(|it| it.measured.is_some());
-        let (libraries, pools) = replays.into_iter().partition(|it| self.is_library(it));
+        let (libraries, others): (_, Vec<_>) =
+            replays.into_iter().partition(|it| self.is_malloc(it));
+        let (adapters, pools) = others.into_iter().partition(|it| self.is_adapter(it));
         let titles = [
             "Replayed on malloc libraries, which a program can preload",
+            "Replayed on your own heaps, through their adapters",
             "Replayed on heapreplay's pool classes, which a program must call itself",
             "From the recording, with no replay",
         ];
-        let groups = titles.into_iter().zip([libraries, pools, recorded]);
+        let groups = titles
+            .into_iter()
+            .zip([libraries, adapters, pools, recorded]);
         let groups = groups.map(|(title, rows)| Group { title, rows });
         groups.filter(|it| !it.rows.is_empty()).collect()
     }
 
-    /// Marks the best of the libraries, and the best of the pools.
+    /// Marks the best of each group.
     pub(super) fn mark_rows(&mut self) {
         let verdict = self.library_verdict();
-        let is_pool = |it: &&Row| it.measured.is_some() && !self.is_library(it);
-        let pools = Vec::from_iter(self.observed().filter(is_pool));
-        let marks = Vec::from_iter(self.rows.iter().map(|row| match row.measured {
-            Some(it) if self.is_library(row) => [verdict.peak.mark(it), verdict.mean.mark(it)],
-            _ => [
+        let marks = Vec::from_iter(self.rows.iter().map(|row| {
+            if let Some(it) = row.measured.filter(|_| self.is_malloc(row)) {
+                return [verdict.peak.mark(it), verdict.mean.mark(it)];
+            }
+            let is_rival = |it: &&Row| {
+                it.measured.is_some()
+                    && !self.is_malloc(it)
+                    && self.is_adapter(it) == self.is_adapter(row)
+            };
+            let pools = Vec::from_iter(self.observed().filter(is_rival));
+            [
                 mark_pool(row, &pools, |it| it.peak),
                 mark_pool(row, &pools, |it| it.mean),
-            ],
+            ]
         }));
         for (row, marks) in self.rows.iter_mut().zip(marks) {
             row.marks = marks;
@@ -116,7 +131,7 @@ impl Analysis {
 }
 
 /// What pools hold is counted exactly, so no least difference applies, only the tolerance.
-fn mark_pool(row: &Row, pools: &[&Row], figure: fn(&Memory) -> u64) -> &'static str {
+fn mark_pool(row: &Row, pools: &[&Row], figure: fn(&Memory) -> u64) -> Mark {
     let sizes = pools.iter().map(|it| figure(&it.seen.usage));
     let bound = sizes.min().unwrap_or(0) as f64 * (1.0 + Figure::Peak.margin().tolerance);
     let leaders = Vec::from_iter(
@@ -125,8 +140,8 @@ fn mark_pool(row: &Row, pools: &[&Row], figure: fn(&Memory) -> u64) -> &'static 
             .filter(|it| figure(&it.seen.usage) as f64 <= bound),
     );
     match leaders[..] {
-        _ if pools.len() < 2 || !leaders.iter().any(|it| it.measured == row.measured) => "",
-        [_] => "best",
-        _ => "tie",
+        _ if pools.len() < 2 || !leaders.iter().any(|it| it.measured == row.measured) => Mark::None,
+        [_] => Mark::Best,
+        _ => Mark::Tie,
     }
 }

@@ -129,7 +129,8 @@ impl TraceSurvey {
 /// busiest, as pools are not in a heap's peak.
 fn largest(tree: &Summary) -> usize {
     let (all, busiest) = (&tree.processes, &tree.processes[tree.chosen]);
-    let is_served = |&index: &usize| all[index].linked_heap() == busiest.linked_heap();
+    let is_served =
+        |&index: &usize| all[index].allocs > 0 && all[index].linked_heap() == busiest.linked_heap();
     let candidates = (0..all.len())
         .rev()
         .filter(is_served)

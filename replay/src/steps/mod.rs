@@ -28,7 +28,7 @@ pub(crate) use self::step::{
 pub(crate) use self::tape::{Player, Shape, Tape, TapeSteps, Translation};
 pub(crate) use self::translate::lenient::LenientSteps;
 pub(crate) use self::translate::{
-    CallCounts, Environment, EventCounts, HeapKind, Leftovers, Linkage, MAX_LISTED_POOLS, Process,
-    ProcessChoice, ProcessEnd, RecordedAllocator, Recording, Sink, Source, Steps, Summary,
+    CallCounts, Environment, EventCounts, HeapKind, Leftovers, Linkage, MAX_LISTED_POOLS, Miss,
+    Process, ProcessChoice, ProcessEnd, RecordedAllocator, Recording, Sink, Source, Steps, Summary,
     TraceError, TreePeak, is_counted,
 };

@@ -21,6 +21,7 @@ use super::schedule::given_up;
 use crate::Error;
 use crate::allocator::{Family, Identity};
 use crate::compare::{Figure, Measured, Rounds};
+use crate::engine::Fault;
 use crate::engine::Outcome;
 use crate::measure::Reading;
 use crate::system::child::Child;
@@ -166,15 +167,15 @@ impl Launcher {
                 Ok(printed) => printed,
                 Err(lost) if first.get().is_none() => return Err(Error::new(lost)),
                 Err(_) if is_recorded => return Err(Error::Stopped),
-                Err(lost) => return Ok(given_up(&lost)),
+                Err(lost) => return Ok(given_up(Fault::Unmeasured, &lost)),
             };
             let (run, standard) = (&printed.results[own], &printed.results[workers.len() - 1 - own]);
             let version = worker.setup.identity().map(Identity::version_text);
             if run.version != version || run.inherits_variables {
-                return Ok(given_up("the machine of its trial has another version of the library, or sets its variables"));
+                return Ok(given_up(Fault::Unmeasured, "the machine of its trial has another version of the library, or sets its variables"));
             }
             if workers.len() > 1 && standard.outcome.finding.is_some() {
-                return Ok(given_up("the recorded set-up failed on the machine of its trial"));
+                return Ok(given_up(Fault::Unmeasured, "the recorded set-up failed on the machine of its trial"));
             }
             let (there, first) = (standard.figures(), first.get_or_init(|| standard.figures()));
             let scale = [0, 1, 2].map(|it| if worker.apart.functions.is_empty() { first[it] / there[it] } else { 1.0 });

@@ -67,9 +67,10 @@ impl Schedule {
                 // Every candidate is compared with the recorded set-up, so that cannot be passed over.
                 Err(Error::Stopped) if worker.setup.name() != recorded => {
                     let waited = Seconds(start.elapsed().as_secs_f64());
-                    Ok(given_up(&format!(
-                        "it hung or was very slow, and was given up after {waited}"
-                    )))
+                    Ok(given_up(
+                        Fault::Hang,
+                        &format!("it hung or was very slow, and was given up after {waited}"),
+                    ))
                 }
                 outcome => {
                     patience.get_or_init(|| {
@@ -83,6 +84,6 @@ impl Schedule {
 }
 
 /// The outcome of a candidate that is passed over for this cause.
-pub(super) fn given_up(cause: &str) -> Outcome<Reading> {
-    Finding::new(Fault::Hang, Moment::default(), &[], format_args!("{cause}")).into()
+pub(super) fn given_up(fault: Fault, cause: &str) -> Outcome<Reading> {
+    Finding::new(fault, Moment::default(), &[], format_args!("{cause}")).into()
 }

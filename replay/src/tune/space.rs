@@ -233,7 +233,7 @@ impl Space {
 
     /// Whether the user named the values, and so wants to see them all.
     pub(super) fn is_varied(&self) -> bool {
-        matches!(self.caveats[..], [Caveat::Varied(_)])
+        (self.caveats.iter()).any(|it| matches!(it, Caveat::Varied(_)))
     }
 
     /// If the workers are `named` by the user, the settings that they are given stay as they are.

@@ -68,7 +68,7 @@ impl Search {
                     return Err(Error::Stopped);
                 }
                 let Some((seconds, mean)) = model(worker.setup.name()) else {
-                    return Ok(given_up("it crashed"));
+                    return Ok(given_up(crate::engine::Fault::Crash, "it crashed"));
                 };
                 let [mean, peak] = [mean, 500.0 - mean].map(|it| (it * MIB) as u64);
                 let memory = Memory {

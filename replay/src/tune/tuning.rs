@@ -222,8 +222,10 @@ impl Tuning {
                 .map(|it| it.choices[index].added_seconds / it.program_seconds);
             (choice, choice.bytes(self.goal), costs.fold(0.0, f64::max))
         });
-        let leaner =
-            all.filter(|it| self.goal != Figure::Time && it.1 < best / 10 * 9 && it.2 > self.bound);
+        let may_choose = self.goal != Figure::Time && self.withheld().is_none();
+        let leaner = all.filter(|(choice, bytes, cost)| {
+            may_choose && !choice.needs_rebuild && *bytes < best / 10 * 9 && *cost > self.bound
+        });
         leaner.min_by(|a, b| a.2.total_cmp(&b.2))
     }
 

@@ -11,7 +11,7 @@ use super::{Caveat, LiveCommand, OnStatus, TuneRequest, Tuning, Unconfirmed, sea
 use crate::Error;
 use crate::allocator::{Allocator, Deployment, MappedAllocator, Target};
 use crate::compare::Rounds;
-use crate::engine::Outcome;
+use crate::engine::{Fault, Outcome};
 use crate::measure::{Memory, Reading, RunSettings};
 use crate::system::live::LiveRun;
 use crate::worker::Worker;
@@ -85,9 +85,11 @@ pub(super) fn tune(
             .map(|it| it.saturating_duration_since(Instant::now()));
         match run(worker, left.map_or(patience, |it| it.min(patience))) {
             Ok(ran) if ran.is_success() || ran.status == first.status => Ok(outcome(&ran)),
-            Ok(ran) if ran.status.is_some() => Ok(given_up(&format!("the command {ran}"))),
+            Ok(ran) if ran.status.is_some() => {
+                Ok(given_up(Fault::Crash, &format!("the command {ran}")))
+            }
             Err(Unconfirmed::Unmeasured(cause) | Unconfirmed::WrongSetup(cause)) => {
-                Ok(given_up(&cause))
+                Ok(given_up(Fault::Unmeasured, &cause))
             }
             _ => Err(Error::Stopped),
         }

@@ -37,6 +37,7 @@ enum Allocator {
     Glibc,
     Jemalloc,
     Tcmalloc,
+    Mimalloc,
     Other,
 }
 
@@ -100,6 +101,7 @@ impl Territory {
             b"system" => Allocator::Glibc,
             b"jemalloc" => Allocator::Jemalloc,
             b"tcmalloc" => Allocator::Tcmalloc,
+            b"mimalloc" => Allocator::Mimalloc,
             _ => Allocator::Other,
         };
     }
@@ -135,9 +137,16 @@ impl Territory {
 
     /// About the most that the allocator takes as it starts. tcmalloc comes close to it.
     pub(super) fn startup_bytes(&self) -> u64 {
+        if self.has_own_library() { 4 << 20 } else { 0 }
+    }
+
+    /// Whether the heap has the variables of an allocator's library. One that we do not know may be
+    /// part of the program, with calls that we never see, and then none of it is replayed.
+    fn has_own_library(&self) -> bool {
         match self.allocator {
-            Allocator::Glibc => 0,
-            _ => 4 << 20,
+            Allocator::Glibc => false,
+            Allocator::Other => !self.witnesses.is_empty(),
+            _ => true,
         }
     }
 
@@ -184,7 +193,7 @@ impl Territory {
             }
         }
         // The library's variables follow its code. The last of them are in no file.
-        if let Some(code) = find(self.code).filter(|_| self.allocator != Allocator::Glibc) {
+        if let Some(code) = find(self.code).filter(|_| self.has_own_library()) {
             let parts = mappings[code..]
                 .iter()
                 .take_while(|part| part.inode == mappings[code].inode);
@@ -324,5 +333,7 @@ mod tests {
         assert_eq!(heap_bytes("jemalloc", &[small]), 0b1110_0110);
         assert_eq!(heap_bytes("mimalloc", &[large]), 0b1111_0000);
         assert_eq!(heap_bytes("tcmalloc", &[]), 0b1110_0001);
+        assert_eq!(heap_bytes("other", &[small]), 0b1110_0100);
+        assert_eq!(heap_bytes("other", &[]), 0);
     }
 }

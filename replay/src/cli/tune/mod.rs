@@ -19,6 +19,7 @@ use crate::allocator::{Allocator, Setting};
 use crate::compare::Figure;
 use crate::report::escape::plain;
 use crate::report::{tradeoff, tuned_trace};
+use crate::steps::TraceError;
 use crate::system::{interrupt, output};
 use crate::tune::{self, Launcher, LiveCommand, TuneRequest, TunedTrace, Tuning};
 use crate::verify::history;
@@ -134,7 +135,17 @@ fn search(args: &Args) -> Result<Tuning, Error> {
             tuned_trace::prepare(&source, path, ranking)
                 .map_err(|it| history::explain_error(&source, it))
         });
-    let subjects = subjects.collect::<Result<Vec<_>, Error>>()?;
+    let mut subjects = subjects.collect::<Result<Vec<_>, Error>>();
+    // A trace of an allocator that cannot be seen has no calls, and live runs need none.
+    if let Err(error) = &subjects
+        && matches!(error.cause(), Some(TraceError::Empty(_)))
+        && program.is_some()
+        && args.vary.is_empty()
+    {
+        terminal::note(&format!("the search is by live runs, as {error}"));
+        subjects = Ok(Vec::new());
+    }
+    let subjects = subjects?;
     let has_pools = subjects.first().is_some_and(TunedTrace::is_pool_log)
         || !args.allocator.iter().all(Allocator::is_malloc);
     if program.is_some() && has_pools {

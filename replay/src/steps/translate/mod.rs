@@ -11,6 +11,7 @@ mod directives;
 mod footprints;
 mod holdings;
 pub(super) mod lenient;
+mod misses;
 mod objects;
 mod pass;
 mod points;
@@ -32,6 +33,7 @@ mod translator;
 
 use heapreplay_format::Event;
 
+pub(crate) use self::misses::Miss;
 pub(crate) use self::process::{Process, ProcessChoice, ProcessEnd, Source, TreePeak};
 pub(crate) use self::recording::{Environment, HeapKind, Linkage, RecordedAllocator, Recording};
 pub(crate) use self::refusal::TraceError;
