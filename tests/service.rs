@@ -128,13 +128,14 @@ fn a_program_whose_own_malloc_is_unknown_is_not_counted_as_replayed() {
 #[test]
 fn the_sockets_and_the_watchdog_of_systemd_pass_to_the_command() {
     let (scratch, replay) = (Scratch::new(), env!("CARGO_BIN_EXE_replay"));
-    let start = "LISTEN_PID=$$ WATCHDOG_PID=$1 exec \"$0\" record sh -c 'echo $$ $LISTEN_PID $WATCHDOG_PID'";
+    let start = "exec env LISTEN_PID=$$ WATCHDOG_PID=$1 a.b=2 \"$0\" record awk \
+        'BEGIN { getline <\"/proc/self/stat\"; print $1, ENVIRON[\"LISTEN_PID\"], ENVIRON[\"WATCHDOG_PID\"], ENVIRON[\"a.b\"] }'";
     let mut unit = std::process::Command::new("sh");
     unit.args(["-c", start, replay, "1"])
         .current_dir(scratch.path(""));
     let printed = String::from_utf8(unit.output().unwrap().stdout).unwrap();
     let pids = Vec::from_iter(printed.split_whitespace());
-    assert_eq!(pids, [pids[0], pids[0], "1"]);
+    assert_eq!(pids, [pids[0], pids[0], "1", "2"]);
 }
 
 #[test]

@@ -5,8 +5,9 @@ mod filters;
 mod library;
 mod program;
 mod signals;
+mod variables;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,7 @@ use crate::Error;
 use crate::collector::{Annotator, Collector, Host, Measuring, Output, Watcher, sampler};
 use crate::linked::Planner;
 use crate::shared_memory::CommandMemory;
-use crate::wire::segment::{SESSION_VARIABLE, Segment};
+use crate::wire::segment::Segment;
 use signals::Signals;
 
 /// How long processes that outlive the command are still recorded, unless we wait for them.
@@ -56,7 +57,7 @@ pub struct CommandRecorder<'a> {
 
 /// Work that goes on beside a recorded command, such as a load on a server.
 pub trait Companion {
-    /// Starts the command, and the work. The recorder reaps the command.
+    /// Starts the command, and the work. It sets none of the command's variables, and the recorder reaps it.
     fn start(&mut self, command: &mut Command) -> io::Result<Child>;
 
     /// Waits for the work to end. If it failed, this says how, and the log is marked incomplete.
@@ -108,7 +109,7 @@ impl CommandRecorder<'_> {
         let log = crate::opened_log(&self.path, LogFile::reserve(&self.path, self.max_size))?;
         let path = log.path().to_owned();
 
-        preload(&mut command, &library, &shared.address);
+        variables::set_in(&mut command, &library, &shared.address);
         signals.restore_in(&mut command);
         descriptors::restore_in(&mut command);
         let child = match &mut self.companion {
@@ -145,22 +146,6 @@ impl CommandRecorder<'_> {
             complete: collector.output.error().is_none() && failure.is_none(),
         })
     }
-}
-
-fn preload(command: &mut Command, library: &Path, address: &str) {
-    let mut preloads = OsString::from(library);
-    let others = std::env::var_os("LD_PRELOAD").unwrap_or_default();
-    // The library of a recording around this one would log every call a second time.
-    for other in std::env::split_paths(&others).filter(|other| !library::is_ours(other)) {
-        if !other.as_os_str().is_empty() {
-            preloads.extend([OsStr::new(":"), other.as_os_str()]);
-        }
-    }
-    let mut session = OsString::from(address);
-    session.push(library);
-    command
-        .env("LD_PRELOAD", preloads)
-        .env(SESSION_VARIABLE, session);
 }
 
 /// Closes the recording if the collector panics. The panic waits for the command to end, and the

@@ -27,28 +27,17 @@ const NARROW: &str = "it is a 32-bit program. Record a 64-bit build";
 
 /// The command that runs a program, unless that cannot be recorded.
 pub(super) fn command(program: &OsStr, arguments: &[OsString]) -> Result<Command, Error> {
-    let is_launcher = match check(program) {
-        // It seems to be one, as `gosu` is. From `env`, our library prepares the way for that.
+    let mut command = match check(program) {
+        // It seems to be a launcher, as `gosu` is. From `env`, our library prepares the way for that.
         Err(Error::Unrecordable { reason: STATIC, .. })
             if arguments.iter().any(|it| check(it).is_ok()) =>
         {
-            true
+            let mut env = Command::new("env");
+            env.arg(program);
+            env
         }
-        checked => checked.map(|()| false)?,
+        checked => checked.map(|()| Command::new(program))?,
     };
-    // systemd's sockets and watchdog are only for the process that these variables name.
-    let is_us = |name: &&str| std::env::var(name) == Ok(std::process::id().to_string());
-    let ours = ["LISTEN_PID", "WATCHDOG_PID"].into_iter().filter(is_us);
-    let renewed = String::from_iter(ours.map(|name| format!("{name}=$$ ")));
-    let mut command = Command::new(program);
-    if !renewed.is_empty() {
-        let script = format!("unset LISTEN_PIDFDID; export {renewed}; exec \"$@\"");
-        command = Command::new("/bin/sh");
-        command.args(["-c", &script, "sh"]).arg(program);
-    } else if is_launcher {
-        command = Command::new("env");
-        command.arg(program);
-    }
     command.args(arguments);
     Ok(command)
 }
