@@ -94,6 +94,7 @@ faults! {
     fuzzed abort_at_thread_exit: crash;
     fuzzed fork_shared: overwritten;
     fixed lost_merge: lost_space;
+    fixed lost_far_merge: lost_space;
     fixed lost_padding: lost_space;
     fixed forgets_when_full: overlap | overwritten | crash;
 }

@@ -31,7 +31,8 @@ static void *allocate(size_t size, size_t align) {
     if (!fault) fault = getenv("FAULT") ?: "", first = heap, heap->bytes = HEAP;
     struct range **link = &first;
     while (*link && (*link)->bytes < bytes) link = &(*link)->next;
-    struct range *range = *link, *block = NULL;
+    /* This one grants half the heap at most, as a heap with size classes may. */
+    struct range *range = is("lost_far_merge") && size > HEAP / 2 ? NULL : *link, *block = NULL;
     if (range) {
         size_t rest = range->bytes - bytes;
         struct range *next = range->next;
@@ -56,7 +57,8 @@ void free(void *block) {
     *link = range;
     int joins_both = before && end_of(before) == range && end_of(range) == range->next;
     if (end_of(range) == range->next) *range = (struct range){range->bytes + range->next->bytes, range->next->next};
-    if (before && end_of(before) == range && !(joins_both && is("lost_merge")))
+    int is_far = range > heap + HEAP / UNIT / 4;
+    if (before && end_of(before) == range && !(joins_both && (is("lost_merge") || (is_far && is("lost_far_merge")))))
         *before = (struct range){before->bytes + range->bytes, range->next};
     leave();
 }

@@ -244,8 +244,9 @@ impl Contract<'_> {
             };
             self.attempt_on(growth, Some(blocks.swap_remove(blocks.len() / 2)))?;
         }
-        let mut blocks = blocks.into_iter();
-        blocks.try_for_each(|own| self.release(own, &"the heap was filled"))
+        // Every other one goes first, so that the rest must merge on both sides.
+        let mut blocks = (blocks.iter().skip(1).step_by(2)).chain(blocks.iter().step_by(2));
+        blocks.try_for_each(|&own| self.release(own, &"the heap was filled"))
     }
 
     fn largest(&mut self, size: u64) -> Performed {

@@ -87,4 +87,12 @@ pub(super) fn largest_block(b: &mut Builder<'_>) {
     free_most(b, blocks, usize::MAX);
     let size = b.traits.largest;
     b.push(Event::Largest { size });
+    // A heap may have twice its largest block, so what it loses shows only once it has been full.
+    for size in [most / 4, b.traits.room >> 14].map(|it| it.max(1)) {
+        let (pool, align) = (b.pool, 1);
+        b.push(Event::Exhaust { pool, size, align });
+        b.push(Event::Largest {
+            size: b.traits.largest,
+        });
+    }
 }

@@ -53,7 +53,7 @@ static void exhaust(size_t size, size_t align) {
         filling[count] = placed(BLOCKS, pointer, size, align);
     }
     for (size_t i = 0; i < count; i++) {
-        blocks[BLOCKS] = filling[i];
+        blocks[BLOCKS] = filling[i < count / 2 ? 2 * i + 1 : 2 * (i - count / 2)];
         if (!i && align == 1 && size) attempted_resize(REALLOCATE(blocks[BLOCKS].start, size, 3 * size), 3 * size);
         else release(BLOCKS);
     }
