@@ -106,13 +106,27 @@ fn a_trace_that_lacks_more_of_its_run_gets_no_verdict() {
     record("calls", &[], "./bypass; true");
     record("heap", &[], "./own; true");
     record("end", &["--time-limit", "0.1"], "sleep 2; true");
+    record("child", &[], "sleep 3 >&- 2>&- & true");
     let gate = |before, after| scratch.replay(&["diff", before, after, "--fail-over", "1000000"]);
-    for lacking in ["program", "calls", "heap", "end"] {
+    for lacking in ["program", "calls", "heap", "end", "child"] {
         assert!(gate("whole", lacking).expect(2).stderr.contains(lacking));
     }
     gate("calls", "calls").expect(0);
     let refusal = gate("program", "programs").expect(2).stderr;
     assert!(refusal.contains("programs lacks more"), "{refusal}");
+}
+
+#[test]
+fn a_site_that_grew_most_at_the_end_comes_first() {
+    let trace = |made, kept| {
+        format!(
+            "alloc address=0x10 size={made} stack=2\nfree address=0x10\nalloc address=0x20 size={kept} stack=3\n"
+        )
+    };
+    let shown = diff(&trace(1000, 10), &trace(1001, 500), &["--json"])
+        .1
+        .json();
+    assert_eq!(changes(&shown, "leaked_bytes")[0], json!(["<keep|", 490]));
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub(crate) use self::ranking::{Mark, Rank, Ranking};
 pub(crate) use self::rounds::{Accuracy, Figure, Measured, Method, Purpose, Rounds};
 pub(crate) use self::samples::Samples;
 pub(crate) use self::self_check::{SelfCheck, off_by, recorded_worker};
-pub(crate) use self::service::{Service, lost_program};
+pub(crate) use self::service::{LEAST_MICROS_FOR_MEAN, Service, lost_program};
 pub(crate) use self::verdict::Verdict;
 use crate::Error;
 use crate::system::parallel;

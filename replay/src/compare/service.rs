@@ -10,12 +10,15 @@ const FEW_BLOCKS: u64 = 50_000;
 /// With no more than this share of the memory replayed, the rest may hold another heap.
 const MOST_OF_IT: f64 = 0.8;
 
+/// Real memory is sampled every 10 ms at most.
+pub(crate) const LEAST_MICROS_FOR_MEAN: u64 = 100_000;
+
 /// The names are JSON keys. Shared pages count once.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Service {
     pub(crate) peak_bytes: u64,
     pub(crate) mean_bytes: u64,
-    /// The part of that, over time, which was in the heaps that are replayed.
+    /// The part of that, over time or at a short run's peak, which was in the heaps that are replayed.
     pub(crate) replayed_share: f64,
 }
 
@@ -32,7 +35,7 @@ impl Service {
         let peak_bytes = held.peak().max(heap_peak);
         let share = match heaps
             .mean_bytes(summary.lifetime)
-            .filter(|_| mean_bytes > 0)
+            .filter(|_| mean_bytes > 0 && length(span) >= LEAST_MICROS_FOR_MEAN as f64)
         {
             Some(mean) => {
                 mean as f64 * length(summary.lifetime) / (mean_bytes as f64 * length(span)).max(1.0)

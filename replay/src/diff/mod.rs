@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::Error;
-use crate::compare::Service;
+use crate::compare::{LEAST_MICROS_FOR_MEAN, Service};
 use crate::sites::{Matched, Matcher, Names, Tally, Totals};
 use crate::steps::{EventCounts, ProcessChoice, Sink, Source, Step, Summary, TraceFacts};
 
@@ -81,9 +81,6 @@ pub(crate) struct PoolSums {
 
 /// The name of the pool that malloc calls are in.
 pub(crate) const MALLOC_HEAP: &str = "malloc";
-
-/// Real memory is sampled every 10 ms at most.
-const LEAST_MICROS_FOR_MEAN: u64 = 100_000;
 
 impl DiffSide {
     pub(crate) fn read(trace: Trace) -> Result<DiffSide, Error> {
@@ -169,8 +166,8 @@ impl TraceDiff {
         Some([self.0[0].names.as_ref()?, self.0[1].names.as_ref()?])
     }
 
-    /// The sites that changed, by the change in their bytes at the peak, largest first. None unless
-    /// both traces have stacks.
+    /// The sites that changed, by the change in their bytes at the peak or the end, largest first.
+    /// None unless both traces have stacks.
     pub(crate) fn sites(&self, depth: usize) -> Option<Vec<Matched<Totals>>> {
         let names = self.names()?;
         let sides = [0, 1].map(|side| self.0[side].gathered.tally.by_site(names[side], depth));
@@ -181,7 +178,10 @@ impl TraceDiff {
             [0, 1, 2, 3].map(|at| figures(old)[at].abs_diff(figures(new)[at]))
         };
         sites.retain(|(_, totals)| changes(totals) != [0; 4]);
-        sites.sort_by_key(|(_, totals)| Reverse(changes(totals)));
+        sites.sort_by_key(|(_, totals)| {
+            let all @ [peak, end, ..] = changes(totals);
+            Reverse((peak.max(end), all))
+        });
         Some(sites)
     }
 

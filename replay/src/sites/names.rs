@@ -65,7 +65,7 @@ impl Names {
         self.shown(stack).map(|(_, frame)| frame).collect()
     }
 
-    /// The first `depth` frames of a stack after the allocator's plumbing.
+    /// The first `depth` frames of a stack that are not plumbing.
     pub(crate) fn site<'a>(
         &self,
         stack: impl IntoIterator<Item = &'a Place>,
@@ -75,7 +75,7 @@ impl Names {
         for (role, frame) in self.shown(stack) {
             match role {
                 _ if frames.len() == depth => break,
-                Role::Plumbing if frames.is_empty() => plumbing.push(frame),
+                Role::Plumbing => plumbing.push(frame),
                 _ => frames.push(frame),
             }
         }
@@ -174,3 +174,32 @@ impl PartialEq for Site<'_> {
 }
 
 impl Eq for Site<'_> {}
+
+#[test]
+fn plumbing_between_the_programs_frames_takes_none_of_the_depth() {
+    let (mut names, functions) = (
+        Names::default(),
+        [
+            "operator new(long)",
+            "Rec::Rec()",
+            "std::_Construct()",
+            "orders()",
+        ],
+    );
+    let places = [0, 1, 2, 3].map(|offset| Place {
+        module: None,
+        offset,
+    });
+    for (place, function) in places.iter().zip(functions) {
+        let function = Some(function.to_owned());
+        names.insert(vec![Frame {
+            function,
+            ..Frame::unnamed(place.clone())
+        }]);
+    }
+    let site = names.site(&places, 2);
+    assert_eq!(
+        Vec::from_iter(site.frames().iter().map(|it| it.name())),
+        ["Rec::Rec()", "orders()"]
+    );
+}

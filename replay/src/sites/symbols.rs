@@ -124,8 +124,18 @@ fn described_frames(place: &Place, call: u64, context: &Context) -> Option<Vec<F
 }
 
 fn readable(name: &[u8]) -> String {
-    let demangled = addr2line::demangle_auto(String::from_utf8_lossy(name), None);
-    Text::from(&*demangled).to_string()
+    let mut name = String::from_utf8_lossy(name);
+    // The demangler would take a C function such as `f` for the code of a type.
+    if name.starts_with("_Z") || name.starts_with("_R") {
+        name = addr2line::demangle_auto(name, None);
+    }
+    Text::from(&*name).to_string()
+}
+
+#[test]
+fn only_mangled_names_are_demangled() {
+    let names = ["f", "Ss", "_Z1fv"].map(|it| readable(it.as_bytes()));
+    assert_eq!(names, ["f", "Ss", "f()"]);
 }
 
 /// Functions as start, size and name, sorted by start.

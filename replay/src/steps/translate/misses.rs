@@ -14,17 +14,18 @@ pub(crate) enum Miss {
     Heap,
     /// Some calls of a program that was recorded.
     Calls,
-    /// What the program did after the recording had ended.
+    /// What a process did after the recording had ended.
     End,
 }
 
-const OPENINGS: [(&str, Miss); 7] = [
+const OPENINGS: [(&str, Miss); 8] = [
     ("ran but could not be recorded", Miss::Program),
     ("the calls of the ", Miss::Heap),
     ("an allocator that we do not know is linked in", Miss::Heap),
     ("could not be read, so any allocator in it", Miss::Calls),
     ("some calls were missed", Miss::Calls),
     ("the program used ", Miss::Calls),
+    ("still running, and no longer recorded", Miss::End),
     ("the recording ended at its time limit", Miss::End),
 ];
 
