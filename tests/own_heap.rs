@@ -378,6 +378,17 @@ fn a_sound_heap_passes_a_trace_whose_forked_child_is_larger_and_has_threads() {
         scratch.write("forks.txt", trace);
         let check = format!("check forks.txt -a ./{heap}.so --verify-only");
         said(&scratch, &check, 0);
+        if heap == "libmine" {
+            let fitted = json(
+                &scratch,
+                "fit forks.txt -a ./libmine.so --time-limit 0.1",
+                0,
+            );
+            let size = fitted["results"][0]["smallest_heap_bytes"]
+                .as_u64()
+                .unwrap();
+            assert!((4_000_024..4_001_000).contains(&size), "{fitted:#}");
+        }
     }
 }
 

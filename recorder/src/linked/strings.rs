@@ -57,6 +57,7 @@ pub(super) fn least_mimalloc_version(text: &[u8]) -> Option<String> {
         ("page_full_retain", "3.0.1"),
         ("allow_thp", "2.2.6"),
         ("generic_collect", "2.2.2"),
+        ("target_segments_per_thread", "2.1.8"),
         ("disallow_arena_alloc", "2.1.4"),
         ("arena_purge_mult", "2.1.2"),
         ("segment_decommit_delay", "2.0.3"),

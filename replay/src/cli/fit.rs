@@ -5,7 +5,7 @@ use std::time::Duration;
 use itertools::{Itertools, chain};
 use serde::Serialize;
 
-use super::input::{LimitArgs, TraceArgs, parse_seconds};
+use super::input::{LimitArgs, TraceArgs, all_processes_by_default, parse_seconds};
 use super::{Status, terminal};
 use crate::Error;
 use crate::allocator::Allocator;
@@ -20,7 +20,7 @@ use crate::worker::Worker;
 
 /// Find the smallest buffer in which each heap runs a trace
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(mut_args = all_processes_by_default, after_help = "\
 A heap is a library that exports heapreplay_heap_init, or a pool class.
 
 Examples:
@@ -53,7 +53,6 @@ struct Fits<'a> {
 
 pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     let source = args.limits.apply(args.input.open()?);
-    source.refuse_tree()?;
     let worker = |allocator| {
         let worker = Worker::new(allocator, args.limits.get())?;
         fit::unit_of(&worker).map(|_| worker)
@@ -68,11 +67,16 @@ pub(super) fn execute(args: &Args) -> Result<Status, Error> {
     let fits = Fits {
         trace: source.trace.raw_name(),
         complete: translation.summary.incomplete.is_none(),
-        peak_live_bytes: translation.summary.calls.peak_live_bytes,
+        peak_live_bytes: translation.tape.largest_member().peak_live_bytes,
         results: fitted.collect::<Result<_, _>>()?,
     };
     drop(bar);
     let mut notes = doubts::caveats(&translation.summary);
+    if source.replayed.len() > 1 {
+        notes.push(
+            "Each process has a buffer of its own, and the figures are for the largest.".to_owned(),
+        );
+    }
     if args.allocators.iter().any(|it| it.classes().is_some()) {
         let note = "A pool class takes whole pages, and keeps its tables outside the buffer.";
         notes.push(note.to_owned());

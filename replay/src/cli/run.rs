@@ -168,7 +168,11 @@ fn pool_table(run: &RunFigures) -> String {
         name.extend(pool.is_carved.then_some(" (carved)"));
         let class = pool.class.as_ref().and_then(|it| it.split(':').next());
         let class = class.unwrap_or(&run.allocator).to_owned() + model_mark(pool.is_model);
-        let footprints = [pool.peak_footprint_bytes, pool.logged_footprint_bytes];
+        let of_only_pool = run.peak_footprint_bytes.filter(|_| pools.len() == 1);
+        let footprints = [
+            pool.peak_footprint_bytes.or(of_only_pool),
+            pool.logged_footprint_bytes,
+        ];
         row(&name, &class, pool.peak_live_bytes, footprints)
     });
     let all = (pools.len() > 1).then(|| {

@@ -59,7 +59,8 @@ pub(crate) fn fit(
     };
     let mut search = Search {
         unit: unit_of(worker)?,
-        live_bytes: translation.summary.calls.peak_live_bytes,
+        live_bytes: translation.tape.largest_member().peak_live_bytes,
+        most_bytes: worker.limits.memory,
         time,
         attempt: &|size| {
             begin(size);

@@ -28,6 +28,8 @@ pub(super) struct Search<'a> {
     /// Every size is a multiple of this.
     pub(super) unit: u64,
     pub(super) live_bytes: u64,
+    /// No larger size is tried, as a heap may write to all of its buffer.
+    pub(super) most_bytes: u64,
     /// How long sampling may take, half on each side. A bisection is always finished.
     pub(super) time: Duration,
     pub(super) attempt: &'a (dyn Fn(u64) -> Result<Failure, Error> + Sync),
@@ -38,9 +40,20 @@ impl Search<'_> {
     pub(super) fn run(&mut self) -> Result<(), Error> {
         let (live, unit) = (self.live_bytes, self.unit);
         let highest = live.saturating_mul(HIGHEST_FACTOR).max(LEAST_HIGHEST);
+        let highest = highest
+            .min(self.most_bytes)
+            .max(live)
+            .next_multiple_of(unit);
         let mut size = live.max(1).next_multiple_of(unit);
-        while self.smallest().is_none() && size <= highest && !self.hangs_at_any_size() {
+        while self.smallest().is_none() && size <= highest {
             self.try_sizes([size])?;
+            // Each hang is a long wait. If it is not for want of room, no size will help.
+            if let Some(event) = self.hang_in(size) {
+                self.try_sizes([highest])?;
+                if self.hang_in(highest) == Some(event) {
+                    break;
+                }
+            }
             let parts = if size / FINE_CLIMB < live {
                 FINE_STEP
             } else {
@@ -81,13 +94,10 @@ impl Search<'_> {
         working.last().map(|(&size, _)| size)
     }
 
-    /// Whether the two largest sizes hung at one event. Each further size would wait as long again.
-    fn hangs_at_any_size(&self) -> bool {
-        let mut hangs = self.tried.values().rev().map(|failure| {
-            let hang = failure.as_ref().filter(|it| it.fault == Fault::Hang);
-            hang.map(|it| it.at.event)
-        });
-        (hangs.next().flatten()).is_some_and(|event| hangs.next() == Some(Some(event)))
+    /// The event at which this size hung, if it did.
+    fn hang_in(&self, size: u64) -> Option<u64> {
+        let failure = self.tried.get(&size)?.as_ref()?;
+        (failure.fault == Fault::Hang).then_some(failure.at.event)
     }
 
     /// Goes on until the size just below the smallest that works is known to fail.
@@ -147,6 +157,7 @@ mod tests {
         let mut search = Search {
             unit: 8,
             live_bytes: 100_000,
+            most_bytes: u64::MAX,
             time: Duration::MAX,
             attempt: &|size| Ok((!works(size)).then(refusal)),
             tried: BTreeMap::new(),
@@ -172,17 +183,22 @@ mod tests {
     }
 
     #[test]
-    fn a_hang_is_not_waited_out_at_every_size() {
+    fn a_hang_ends_the_search_only_if_more_room_does_not_end_it() {
         let hang = || Finding::new(Fault::Hang, Moment::default(), &[], format_args!(""));
-        let mut search = Search {
-            unit: 8,
-            live_bytes: 100_000,
-            time: Duration::MAX,
-            attempt: &|_| Ok(Some(hang())),
-            tried: BTreeMap::new(),
-        };
-        search.run().unwrap();
-        assert_eq!(search.tried.len(), 2);
+        for (edge, smallest, most_tried) in [(u64::MAX, None, 2), (131_072, Some(131_072), 80)] {
+            let mut search = Search {
+                unit: 8,
+                live_bytes: 100_000,
+                most_bytes: 1 << 20,
+                time: Duration::MAX,
+                attempt: &|size| Ok((size < edge).then(hang)),
+                tried: BTreeMap::new(),
+            };
+            search.run().unwrap();
+            assert_eq!(search.smallest(), smallest);
+            assert!(search.tried.len() <= most_tried);
+            assert_eq!(search.tried.keys().max(), Some(&(1 << 20)));
+        }
     }
 
     #[test]

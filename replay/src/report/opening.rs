@@ -4,7 +4,8 @@ use itertools::{Itertools, chain};
 
 use super::phrases::listed;
 use super::{Analysis, Footprint, Opening, PoolRow, Row, SAME_CLASSES, doubts};
-use crate::compare::{Comparison, Figure, Mark, Verdict, off_by};
+use crate::allocator::adapter::Adapter;
+use crate::compare::{Comparison, Figure, Mark, Measured, Verdict, off_by};
 use crate::sites;
 use crate::units::{Bytes, Count, counted, percent};
 
@@ -23,6 +24,18 @@ impl Analysis {
             let note = "A pool's footprint leaves out its bookkeeping and counts untouched pages, \
                         so it is not ranked against a malloc library's.";
             notes.push(note.to_owned());
+        }
+        let has_buffer = |it: &Measured| {
+            it.worker
+                .allocator
+                .adapter()
+                .is_some_and(Adapter::has_buffer)
+        };
+        if self.comparison.measured.iter().any(has_buffer) {
+            notes.push(
+                "A heap may need a larger buffer than its footprint. `replay fit` finds that size."
+                    .to_owned(),
+            );
         }
         let serial = self.observed().filter(|row| {
             self.process.calls.threads > 1 && self.measured(row).is_some_and(|it| !it.is_on_threads)
@@ -112,7 +125,7 @@ pub(crate) fn of(analysis: &Analysis) -> Opening {
     };
     let of_trace = doubts::caveats(&comparison.summary);
     Opening {
-        service: service(comparison),
+        service: service(comparison, false),
         headline,
         lines: Vec::new(),
         sentences,
@@ -120,10 +133,14 @@ pub(crate) fn of(analysis: &Analysis) -> Opening {
     }
 }
 
-/// The sentence with which an answer opens, if the trace shows real memory.
-pub(crate) fn service(comparison: &Comparison) -> Option<String> {
+/// The sentence with which an answer opens, if the trace shows real memory. `has_command` says that the
+/// user has given `tune` the real program.
+pub(crate) fn service(comparison: &Comparison, has_command: bool) -> Option<String> {
     let service = comparison.service?;
-    let advice = match service.lacks_much() && comparison.summary.share_of_tree().is_none() {
+    let advice = match service.lacks_much()
+        && !has_command
+        && comparison.summary.share_of_tree().is_none()
+    {
         true => " For other heaps, give `tune` the command after `--`.",
         false => "",
     };

@@ -138,6 +138,14 @@ pub(crate) struct Tape {
 }
 
 impl Tape {
+    /// The process with the most live bytes.
+    pub(crate) fn largest_member(&self) -> Shape {
+        let shapes = self.tree.members.iter().map(|it| it.shape);
+        shapes
+            .max_by_key(|it| it.peak_live_bytes)
+            .unwrap_or(self.shape)
+    }
+
     pub(crate) fn empty() -> Result<Tape, Error> {
         let (mut nobody, summary) = ((), Summary::default());
         let mut writer = TapeWriter::new(&mut nobody)?;

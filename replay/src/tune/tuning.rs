@@ -210,11 +210,15 @@ impl Tuning {
         self.tradeoffs[0].best() != RECORDED
     }
 
-    /// The fastest choice that is past the bound but needs a tenth less memory than the best one, with
+    /// The fastest choice that is past the bound but needs a tenth less memory than any within it, with
     /// those bytes and the fraction of time that it adds.
     pub(crate) fn leaner_past_bound(&self) -> Option<(&Choice, u64, f64)> {
         let first = &self.tradeoffs[0];
-        let best = first.choices[first.best()].bytes(self.goal);
+        let allowed = first
+            .choices
+            .iter()
+            .filter(|it| it.is_within_bound && !it.needs_rebuild);
+        let best = allowed.map(|it| it.bytes(self.goal)).min()?;
         let all = first.choices.iter().enumerate().map(|(index, choice)| {
             let costs = self
                 .tradeoffs

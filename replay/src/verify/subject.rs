@@ -1,5 +1,7 @@
 //! An allocator under test, of which every trial gets a fresh copy in a process of its own.
 
+use std::sync::atomic::AtomicUsize;
+
 use super::{Ignored, Trial};
 use crate::Error;
 #[cfg(feature = "cli")]
@@ -18,6 +20,7 @@ pub(crate) struct Subject<'a> {
     backend: Backend<'a>,
     /// Without one, trials are forked copies of this process.
     worker: Option<Worker>,
+    discarded_copies: AtomicUsize,
 }
 
 impl<'a> Subject<'a> {
@@ -47,6 +50,7 @@ impl<'a> Subject<'a> {
             ignored: Ignored::default(),
             backend,
             worker: None,
+            discarded_copies: AtomicUsize::new(0),
         }
     }
 
@@ -123,6 +127,6 @@ impl<'a> Subject<'a> {
             worker.limits = limits;
             return worker.run(tape, job);
         }
-        run_forked(&self.backend, limits, tape, *job)
+        run_forked(&self.backend, &self.discarded_copies, limits, tape, *job)
     }
 }

@@ -5,7 +5,7 @@
 //! A `LazyLock` is a lock too: what both sides work out once goes in a cell of `once_cell::race`.
 
 use std::panic;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Once};
 
 use super::board::Board;
@@ -23,6 +23,7 @@ static IS_COPY: AtomicBool = AtomicBool::new(false);
 /// Does a job in a copy of this process, which has the allocator as it is now.
 pub(crate) fn run_forked<J: Job + Copy>(
     backend: &Backend<'_>,
+    discarded: &AtomicUsize,
     limits: Limits,
     tape: &Tape,
     job: J,
@@ -30,7 +31,11 @@ pub(crate) fn run_forked<J: Job + Copy>(
     mute_panics_in_copies();
     let launch = |_, shape, membership: Membership, board: &Arc<Board>| {
         // SAFETY: the child leaves by `_exit` below.
-        let pid = unsafe { unlocked::fork(backend, || IS_COPY.store(true, Ordering::Relaxed)) };
+        let pid = unsafe {
+            unlocked::fork(backend, discarded, || {
+                IS_COPY.store(true, Ordering::Relaxed)
+            })
+        };
         let pid = pid.map_err(Error::io("starting a worker"))?;
         if pid > 0 {
             return Ok(pid);

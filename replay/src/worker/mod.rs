@@ -173,9 +173,7 @@ impl Worker {
             lifts_threshold: self.lifts_threshold,
             memory_budget: self.limits.memory,
             tape: (tape.file().as_raw_fd(), shape),
-            largest: (tape.tree.members.iter().map(|it| it.shape))
-                .max_by_key(|it| it.peak_live_bytes)
-                .unwrap_or(shape),
+            largest: tape.largest_member(),
             membership,
             job_name: J::NAME.to_owned(),
             job: postcard::to_stdvec(job)?,

@@ -10,22 +10,28 @@ use std::hint::black_box;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::allocator::Backend;
 use crate::system::child::{Child, depend_on, in_a_copy};
 use crate::system::thread;
 
-/// After this many, the allocator is taken to hang by itself, and the job is left to show that.
+/// After this many, the allocator is taken to be slow or to hang by itself, and is probed no more.
 const MOST_DISCARDED: usize = 20;
 const PATIENCE: Duration = Duration::from_millis(250);
 
 /// Returns the child's pid, or 0 in the child, which has done `settle` and ends with this thread.
+/// `discarded` counts this allocator's copies that were discarded in a row.
 ///
 /// # Safety
 ///
 /// The child leaves by `_exit`, and never returns into the program's own code.
-pub(super) unsafe fn fork(backend: &Backend<'_>, settle: impl Fn()) -> io::Result<u32> {
+pub(super) unsafe fn fork(
+    backend: &Backend<'_>,
+    discarded: &AtomicUsize,
+    settle: impl Fn(),
+) -> io::Result<u32> {
     let parent = std::process::id();
     // SAFETY: the caller's promise.
     let fork = || match unsafe { libc::fork() } {
@@ -37,7 +43,7 @@ pub(super) unsafe fn fork(backend: &Backend<'_>, settle: impl Fn()) -> io::Resul
         }
         pid => Ok(pid as u32),
     };
-    for _ in (0..MOST_DISCARDED).filter(|_| thread::count() > 1) {
+    while discarded.load(Relaxed) < MOST_DISCARDED && thread::count() > 1 {
         let (mut to_child, mut to_parent) = UnixStream::pair()?;
         to_child.set_read_timeout(Some(PATIENCE))?;
         let pid = fork()?;
@@ -48,8 +54,10 @@ pub(super) unsafe fn fork(backend: &Backend<'_>, settle: impl Fn()) -> io::Resul
             return Ok(0);
         }
         if to_child.read_exact(&mut [0]).is_ok() && to_child.write_all(&[0]).is_ok() {
+            discarded.store(0, Relaxed);
             return Ok(pid);
         }
+        discarded.fetch_add(1, Relaxed);
         drop(Child::new(pid)?);
     }
     fork()

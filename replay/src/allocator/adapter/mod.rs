@@ -17,7 +17,7 @@ pub(crate) const LEAST_AMPLE_BYTES: u64 = 1 << 20;
 /// ...and this many times the live bytes, with so many more for each block.
 const AMPLE_FACTOR: u64 = 8;
 const AMPLE_BYTES_PER_BLOCK: u64 = 32;
-const LEAST_HALVED_BYTES: u64 = 1024;
+const LEAST_CUT_BYTES: u64 = 1024;
 
 /// An optional function, and another that it is of no use without.
 const NEEDS: [(&str, &str); 9] = [
@@ -138,7 +138,7 @@ impl Adapter {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum BufferSize {
     Given(u64),
-    /// It is halved for as long as the heap refuses it, as some have a largest size.
+    /// It is cut for as long as the heap refuses it, as some have a largest size.
     Ample(u64),
 }
 
@@ -154,9 +154,10 @@ impl BufferSize {
     /// The sizes to offer a heap, until it takes one.
     pub(crate) fn to_try(self) -> impl Iterator<Item = u64> {
         let (BufferSize::Given(first) | BufferSize::Ample(first)) = self;
-        let halves = matches!(self, BufferSize::Ample(_));
-        let half =
-            move |size: &u64| Some(size / 2).filter(|&it| halves && it >= LEAST_HALVED_BYTES);
-        std::iter::successors(Some(first), half)
+        let may_cut = matches!(self, BufferSize::Ample(_));
+        let cut = move |&size: &u64| {
+            (may_cut && size > LEAST_CUT_BYTES).then(|| size - size.next_power_of_two() / 16)
+        };
+        std::iter::successors(Some(first), cut)
     }
 }

@@ -58,7 +58,8 @@ impl Identity {
         };
         let usual = if self.table_version().0 < 3 { 10 } else { 1 };
         let factor = number("MIMALLOC_ARENA_PURGE_MULT").unwrap_or(usual);
-        let (name, value) = match number("MIMALLOC_PURGE_DELAY") {
+        let (name, value) = match number("MIMALLOC_PURGE_DELAY").or(number("MIMALLOC_RESET_DELAY"))
+        {
             None => return,
             Some(..0) => ("MIMALLOC_ALLOW_DECOMMIT", 0),
             Some(delay) => (

@@ -63,7 +63,7 @@ fn opening(comparison: &Comparison) -> String {
         true => format!("the live bytes: {live}"),
         false => format!("the bytes in use: {used}, of {live} asked for"),
     };
-    let mut lines = Vec::from_iter(opening::service(comparison));
+    let mut lines = Vec::from_iter(opening::service(comparison, false));
     lines.push(format!(
         "{} from {}. The floor is the peak of {floor}.",
         counted(count, "call"),

@@ -141,6 +141,7 @@ fn search(args: &Args) -> Result<Tuning, Error> {
         && matches!(error.cause(), Some(TraceError::Empty(_)))
         && program.is_some()
         && args.vary.is_empty()
+        && args.more.is_empty()
     {
         terminal::note(&format!("the search is by live runs, as {error}"));
         subjects = Ok(Vec::new());

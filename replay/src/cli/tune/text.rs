@@ -22,7 +22,7 @@ pub(super) fn describe(tuning: &Tuning, has_command: bool) -> String {
     let mut parts = Vec::new();
     for stage in tuning.stages() {
         let has_several = stage.tradeoffs.len() > 1;
-        parts.push(opening(stage));
+        parts.push(opening(stage, has_command));
         parts.extend(stage.tradeoffs.iter().map(|it| choices(it, has_several)));
         parts.extend([failures(stage), doubts(stage).join("\n")]);
         parts.extend(stage.advice.iter().map(advice));
@@ -36,7 +36,10 @@ pub(super) fn describe(tuning: &Tuning, has_command: bool) -> String {
 /// What the page opens with: the line to copy, and then how far to trust it.
 pub(super) fn page_opening(tuning: &Tuning, has_command: bool) -> Opening {
     let mut page = Opening {
-        service: tuning.stages().next().and_then(service),
+        service: tuning
+            .stages()
+            .next()
+            .and_then(|it| service(it, has_command)),
         ..Opening::default()
     };
     let comparisons = tuning
@@ -123,7 +126,7 @@ fn name_of(goal: Figure) -> &'static str {
     }
 }
 
-fn opening(tuning: &Tuning) -> String {
+fn opening(tuning: &Tuning, has_command: bool) -> String {
     let (tried, goal) = (counted(tuning.tried as u64, "set-up"), name_of(tuning.goal));
     let bound = match tuning.goal {
         Figure::Time => String::new(),
@@ -142,7 +145,7 @@ fn opening(tuning: &Tuning) -> String {
     } else {
         ""
     };
-    let mut lines = Vec::from_iter(service(tuning));
+    let mut lines = Vec::from_iter(service(tuning, has_command));
     lines.extend(tuning.mapped.iter().map(|it| {
         let variable = it
             .variable
@@ -156,10 +159,10 @@ fn opening(tuning: &Tuning) -> String {
     lines.join("\n")
 }
 
-fn service(tuning: &Tuning) -> Option<String> {
+fn service(tuning: &Tuning, has_command: bool) -> Option<String> {
     let first = &tuning.tradeoffs[0];
     if let Some(comparison) = &first.comparison {
-        return opening::service(comparison);
+        return opening::service(comparison, has_command);
     }
     let [peak, mean] = first
         .service()
