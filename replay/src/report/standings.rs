@@ -29,23 +29,17 @@ impl FailedRow {
         finding: &Finding,
         replayed: Option<(&Comparison, &str)>,
     ) -> FailedRow {
-        let command = replayed.and_then(
-            |(
-                Comparison {
-                    source, summary, ..
-                },
-                trace,
-            )| {
-                let process = (summary.processes.len() > 1).then(|| summary.choice().to_string());
-                let cores = source.what_if.cores.map(|it| it.to_string());
-                let mut words = vec!["replay", "run", trace, "-a", allocator, "--verify"];
-                words.extend(process.iter().flat_map(|it| ["--process", it]));
-                words.extend(cores.iter().flat_map(|it| ["--cores", it]));
-                let pools = source.trace.chosen_pools();
-                words.extend(pools.iter().flat_map(|it| ["--pool", it]));
-                shlex::try_join(words).ok()
-            },
-        );
+        let command = replayed.and_then(|(comparison, trace)| {
+            let (source, summary) = (&comparison.source, &comparison.summary);
+            let process = (summary.processes.len() > 1).then(|| summary.choice().to_string());
+            let cores = source.what_if.cores.map(|it| it.to_string());
+            let mut words = vec!["replay", "run", trace, "-a", allocator, "--verify"];
+            words.extend(process.iter().flat_map(|it| ["--process", it]));
+            words.extend(cores.iter().flat_map(|it| ["--cores", it]));
+            let pools = source.trace.chosen_pools();
+            words.extend(pools.iter().flat_map(|it| ["--pool", it]));
+            shlex::try_join(words).ok()
+        });
         FailedRow {
             label: label.to_owned(),
             finding: if finding.at.event > 0 {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use heapreplay_format::Address;
 use heapreplay_pools::Class;
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr};
 
 use crate::steps::{Directive, Moment};
 
@@ -52,22 +53,16 @@ impl Block {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// It converts to and from its class in a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, EnumString, IntoStaticStr)]
+#[strum(ascii_case_insensitive)]
 pub(crate) enum ArenaKind {
+    #[strum(to_string = "vm", serialize = "")]
     Zoned,
+    #[strum(to_string = "vm-unzoned", serialize = "source")]
     Unzoned,
+    #[strum(to_string = "client")]
     Client,
-}
-
-impl ArenaKind {
-    /// Its class in a log.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            ArenaKind::Zoned => "vm",
-            ArenaKind::Unzoned => "vm-unzoned",
-            ArenaKind::Client => "client",
-        }
-    }
 }
 
 /// A call by which a program tells its malloc library how to behave.

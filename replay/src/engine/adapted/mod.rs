@@ -201,7 +201,7 @@ impl AdaptedPools {
             return Ok(ptr::null_mut());
         };
         // An adapter may keep the text.
-        let kind = c_text(kind.name()).into_raw();
+        let kind = c_text(kind.into()).into_raw();
         // SAFETY: the kind is a C string.
         let arena = unsafe { create(kind, size, grain) };
         match arena.is_null() {

@@ -199,7 +199,7 @@ fn event_of(op: &Op, own: Address, owner: Address) -> Option<Event> {
             kind, size, grain, ..
         } => Event::ArenaCreate {
             arena,
-            class: kind.name().into(),
+            class: <&str>::from(kind).into(),
             size,
             grain,
         },

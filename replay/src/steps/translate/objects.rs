@@ -61,14 +61,9 @@ impl Translator {
         if address.is_null() {
             return self.fail();
         }
-        let kind = match &class.as_bytes().to_ascii_lowercase()[..] {
-            b"vm" | b"" => ArenaKind::Zoned,
-            b"vm-unzoned" | b"source" => ArenaKind::Unzoned,
-            b"client" => ArenaKind::Client,
-            _ => {
-                let cause = format_args!("arena class `{class}` is not vm, vm-unzoned or client");
-                return Err(Refusal::new(address, cause));
-            }
+        let Ok(kind) = class.to_string().parse::<ArenaKind>() else {
+            let cause = format_args!("arena class `{class}` is not vm, vm-unzoned or client");
+            return Err(Refusal::new(address, cause));
         };
         if grain != 0 && !(grain.is_power_of_two() && (16..=1 << 30).contains(&grain)) {
             let cause =
