@@ -106,7 +106,7 @@ fn a_trace_that_lacks_more_of_its_run_gets_no_verdict() {
     record("calls", &[], "./bypass; true");
     record("heap", &[], "./own; true");
     record("end", &["--time-limit", "0.1"], "sleep 2; true");
-    record("child", &[], "sleep 3 >&- 2>&- & true");
+    record("child", &[], "sleep 10 >&- 2>&- & true");
     let gate = |before, after| scratch.replay(&["diff", before, after, "--fail-over", "1000000"]);
     for lacking in ["program", "calls", "heap", "end", "child"] {
         assert!(gate("whole", lacking).expect(2).stderr.contains(lacking));

@@ -60,7 +60,7 @@ pub(crate) fn fit(
     let mut search = Search {
         unit: unit_of(worker)?,
         live_bytes: translation.tape.largest_member().peak_live_bytes,
-        most_bytes: worker.limits.memory,
+        most_bytes: worker.limits.memory / 2,
         time,
         attempt: &|size| {
             begin(size);

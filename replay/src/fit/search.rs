@@ -18,11 +18,18 @@ const FINE_CLIMB: u64 = 4;
 /// From there it has steps of half the size, up to this many times the live bytes, or these bytes.
 const HIGHEST_FACTOR: u64 = 4096;
 const LEAST_HIGHEST: u64 = 64 << 20;
+/// A hang that this many times the room does not move is not for want of room.
+const AMPLE_FACTOR: u64 = 8;
 /// How many sizes are sampled on each side.
 const SAMPLES: u64 = 24;
 
 /// Why a size does not work, if it does not.
 pub(super) type Failure = Option<Box<Finding>>;
+
+/// The event at which it hung, if it did.
+fn hang_of(failure: &Failure) -> Option<u64> {
+    (failure.as_ref().filter(|it| it.fault == Fault::Hang)).map(|it| it.at.event)
+}
 
 pub(super) struct Search<'a> {
     /// Every size is a multiple of this.
@@ -44,15 +51,17 @@ impl Search<'_> {
             .min(self.most_bytes)
             .max(live)
             .next_multiple_of(unit);
-        let mut size = live.max(1).next_multiple_of(unit);
+        let (mut size, mut probed) = (live.max(1).next_multiple_of(unit), None);
         while self.smallest().is_none() && size <= highest {
             self.try_sizes([size])?;
             // Each hang is a long wait. If it is not for want of room, no size will help.
-            if let Some(event) = self.hang_in(size) {
-                self.try_sizes([highest])?;
-                if self.hang_in(highest) == Some(event) {
-                    break;
-                }
+            if let Some(event) = hang_of(&self.tried[&size])
+                && probed.replace(event) != Some(event)
+                && hang_of(&(self.attempt)(
+                    size.saturating_mul(AMPLE_FACTOR).min(highest),
+                )?) == Some(event)
+            {
+                break;
             }
             let parts = if size / FINE_CLIMB < live {
                 FINE_STEP
@@ -92,12 +101,6 @@ impl Search<'_> {
         let from_the_top = self.tried.iter().rev();
         let working = from_the_top.take_while(|(_, failure)| failure.is_none());
         working.last().map(|(&size, _)| size)
-    }
-
-    /// The event at which this size hung, if it did.
-    fn hang_in(&self, size: u64) -> Option<u64> {
-        let failure = self.tried.get(&size)?.as_ref()?;
-        (failure.fault == Fault::Hang).then_some(failure.at.event)
     }
 
     /// Goes on until the size just below the smallest that works is known to fail.
@@ -151,13 +154,15 @@ mod tests {
     use super::*;
     use crate::steps::Moment;
 
+    const MOST_BYTES: u64 = 100 << 20;
+
     /// The smallest size, and the one from which all work, with 100,000 bytes live.
     fn searched(works: impl Fn(u64) -> bool + Sync) -> (Option<u64>, Option<u64>) {
         let refusal = || Finding::new(Fault::FailedCall, Moment::default(), &[], format_args!(""));
         let mut search = Search {
             unit: 8,
             live_bytes: 100_000,
-            most_bytes: u64::MAX,
+            most_bytes: MOST_BYTES,
             time: Duration::MAX,
             attempt: &|size| Ok((!works(size)).then(refusal)),
             tried: BTreeMap::new(),
@@ -185,11 +190,11 @@ mod tests {
     #[test]
     fn a_hang_ends_the_search_only_if_more_room_does_not_end_it() {
         let hang = || Finding::new(Fault::Hang, Moment::default(), &[], format_args!(""));
-        for (edge, smallest, most_tried) in [(u64::MAX, None, 2), (131_072, Some(131_072), 80)] {
+        for (edge, smallest, most_tried) in [(u64::MAX, None, 1), (131_072, Some(131_072), 80)] {
             let mut search = Search {
                 unit: 8,
                 live_bytes: 100_000,
-                most_bytes: 1 << 20,
+                most_bytes: MOST_BYTES,
                 time: Duration::MAX,
                 attempt: &|size| Ok((size < edge).then(hang)),
                 tried: BTreeMap::new(),
@@ -197,8 +202,12 @@ mod tests {
             search.run().unwrap();
             assert_eq!(search.smallest(), smallest);
             assert!(search.tried.len() <= most_tried);
-            assert_eq!(search.tried.keys().max(), Some(&(1 << 20)));
         }
+    }
+
+    #[test]
+    fn no_size_past_the_limit_is_tried() {
+        assert_eq!(searched(|size| size > MOST_BYTES), (None, None));
     }
 
     #[test]

@@ -214,11 +214,6 @@ impl Tuning {
     /// those bytes and the fraction of time that it adds.
     pub(crate) fn leaner_past_bound(&self) -> Option<(&Choice, u64, f64)> {
         let first = &self.tradeoffs[0];
-        let allowed = first
-            .choices
-            .iter()
-            .filter(|it| it.is_within_bound && !it.needs_rebuild);
-        let best = allowed.map(|it| it.bytes(self.goal)).min()?;
         let all = first.choices.iter().enumerate().map(|(index, choice)| {
             let costs = self
                 .tradeoffs
@@ -226,10 +221,14 @@ impl Tuning {
                 .map(|it| it.choices[index].added_seconds / it.program_seconds);
             (choice, choice.bytes(self.goal), costs.fold(0.0, f64::max))
         });
+        let all = all.filter(|it| !it.0.needs_rebuild);
+        let best = all
+            .clone()
+            .filter(|it| it.2 <= self.bound)
+            .map(|it| it.1)
+            .min()?;
         let may_choose = self.goal != Figure::Time && self.withheld().is_none();
-        let leaner = all.filter(|(choice, bytes, cost)| {
-            may_choose && !choice.needs_rebuild && *bytes < best / 10 * 9 && *cost > self.bound
-        });
+        let leaner = all.filter(|it| may_choose && it.1 < best / 10 * 9);
         leaner.min_by(|a, b| a.2.total_cmp(&b.2))
     }
 

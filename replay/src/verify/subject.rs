@@ -1,6 +1,6 @@
 //! An allocator under test, of which every trial gets a fresh copy in a process of its own.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicBool;
 
 use super::{Ignored, Trial};
 use crate::Error;
@@ -20,7 +20,8 @@ pub(crate) struct Subject<'a> {
     backend: Backend<'a>,
     /// Without one, trials are forked copies of this process.
     worker: Option<Worker>,
-    discarded_copies: AtomicUsize,
+    /// Whether every copy hung the last time that one was tried for held locks.
+    has_given_up: AtomicBool,
 }
 
 impl<'a> Subject<'a> {
@@ -50,7 +51,7 @@ impl<'a> Subject<'a> {
             ignored: Ignored::default(),
             backend,
             worker: None,
-            discarded_copies: AtomicUsize::new(0),
+            has_given_up: AtomicBool::new(false),
         }
     }
 
@@ -127,6 +128,6 @@ impl<'a> Subject<'a> {
             worker.limits = limits;
             return worker.run(tape, job);
         }
-        run_forked(&self.backend, &self.discarded_copies, limits, tape, *job)
+        run_forked(&self.backend, &self.has_given_up, limits, tape, *job)
     }
 }

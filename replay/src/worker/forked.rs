@@ -5,7 +5,7 @@
 //! A `LazyLock` is a lock too: what both sides work out once goes in a cell of `once_cell::race`.
 
 use std::panic;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
 
 use super::board::Board;
@@ -23,7 +23,7 @@ static IS_COPY: AtomicBool = AtomicBool::new(false);
 /// Does a job in a copy of this process, which has the allocator as it is now.
 pub(crate) fn run_forked<J: Job + Copy>(
     backend: &Backend<'_>,
-    discarded: &AtomicUsize,
+    has_given_up: &AtomicBool,
     limits: Limits,
     tape: &Tape,
     job: J,
@@ -32,7 +32,7 @@ pub(crate) fn run_forked<J: Job + Copy>(
     let launch = |_, shape, membership: Membership, board: &Arc<Board>| {
         // SAFETY: the child leaves by `_exit` below.
         let pid = unsafe {
-            unlocked::fork(backend, discarded, || {
+            unlocked::fork(backend, has_given_up, || {
                 IS_COPY.store(true, Ordering::Relaxed)
             })
         };

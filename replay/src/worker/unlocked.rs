@@ -10,26 +10,26 @@ use std::hint::black_box;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::allocator::Backend;
 use crate::system::child::{Child, depend_on, in_a_copy};
 use crate::system::thread;
 
-/// After this many, the allocator is taken to be slow or to hang by itself, and is probed no more.
+/// After this many, the allocator is taken to be slow or to hang by itself. Later forks then try once.
 const MOST_DISCARDED: usize = 20;
 const PATIENCE: Duration = Duration::from_millis(250);
 
 /// Returns the child's pid, or 0 in the child, which has done `settle` and ends with this thread.
-/// `discarded` counts this allocator's copies that were discarded in a row.
+/// `has_given_up` says that no copy of this allocator answered the last time.
 ///
 /// # Safety
 ///
 /// The child leaves by `_exit`, and never returns into the program's own code.
 pub(super) unsafe fn fork(
     backend: &Backend<'_>,
-    discarded: &AtomicUsize,
+    has_given_up: &AtomicBool,
     settle: impl Fn(),
 ) -> io::Result<u32> {
     let parent = std::process::id();
@@ -43,7 +43,12 @@ pub(super) unsafe fn fork(
         }
         pid => Ok(pid as u32),
     };
-    while discarded.load(Relaxed) < MOST_DISCARDED && thread::count() > 1 {
+    let tries = if has_given_up.load(Relaxed) {
+        1
+    } else {
+        MOST_DISCARDED
+    };
+    for tried in (1..=tries).filter(|_| thread::count() > 1) {
         let (mut to_child, mut to_parent) = UnixStream::pair()?;
         to_child.set_read_timeout(Some(PATIENCE))?;
         let pid = fork()?;
@@ -54,10 +59,10 @@ pub(super) unsafe fn fork(
             return Ok(0);
         }
         if to_child.read_exact(&mut [0]).is_ok() && to_child.write_all(&[0]).is_ok() {
-            discarded.store(0, Relaxed);
+            has_given_up.store(false, Relaxed);
             return Ok(pid);
         }
-        discarded.fetch_add(1, Relaxed);
+        has_given_up.fetch_or(tried == MOST_DISCARDED, Relaxed);
         drop(Child::new(pid)?);
     }
     fork()
