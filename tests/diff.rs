@@ -77,6 +77,12 @@ fn the_bound_holds_at_the_peak_and_at_the_end() {
         ("size=100 ", "size=111 ", "10", 1),
         ("size=1000", "size=1", "0", 0),
         ("free", "incomplete reason=cut\nfree", "10", 2),
+        (
+            "free",
+            "note text=\"the calls of the x were not recorded\"\nfree",
+            "10",
+            2,
+        ),
         ("alloc", "# alloc", "10", 2),
     ] {
         let (_, ran) = diff(SMALL, &SMALL.replace(old, new), &["--fail-over", percent]);

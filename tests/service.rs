@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::Scratch;
+use crate::support::{Ran, Scratch};
 
 /// So that no result depends on how busy the machine is.
 const TUNE: [&str; 8] = [
@@ -61,10 +61,8 @@ fn an_answer_is_for_all_the_processes_and_says_what_share_it_replayed() {
     assert_eq!(answer("run two.txt --json").json()["process"], "10:1");
 }
 
-#[test]
-fn the_launcher_of_a_lost_program_gets_no_verdict() {
-    let scratch = Scratch::new();
-    scratch.compile("parked.c", "app", &["-static"]);
+/// Records `./app` as a shell's child in `x.evlog`, and compares two allocators on that.
+fn compare_behind_a_shell(scratch: &Scratch) -> Ran {
     scratch
         .replay(&["record", "-o", "x.evlog", "sh", "-c", "./app; true"])
         .expect(0);
@@ -78,7 +76,14 @@ fn the_launcher_of_a_lost_program_gets_no_verdict() {
         "--memory-only",
         "--json",
     ];
-    let compared = scratch.replay(&args).expect(0);
+    scratch.replay(&args).expect(0)
+}
+
+#[test]
+fn the_launcher_of_a_lost_program_gets_no_verdict() {
+    let scratch = Scratch::new();
+    scratch.compile("parked.c", "app", &["-static"]);
+    let compared = compare_behind_a_shell(&scratch);
     assert_eq!(compared.json()["leanest"], json!([]));
     assert!(
         compared.stderr.contains("only the launcher"),
@@ -95,20 +100,7 @@ fn the_launcher_of_a_lost_program_gets_no_verdict() {
 fn a_program_whose_own_malloc_is_unknown_is_not_counted_as_replayed() {
     let scratch = Scratch::new();
     scratch.compile("unseen_calls.c", "app", &["-DOWN_MALLOC"]);
-    scratch
-        .replay(&["record", "-o", "x.evlog", "sh", "-c", "./app; true"])
-        .expect(0);
-    let args = [
-        "compare",
-        "x.evlog",
-        "-a",
-        "system",
-        "-a",
-        "slab",
-        "--memory-only",
-        "--json",
-    ];
-    let compared = scratch.replay(&args).expect(0).json();
+    let compared = compare_behind_a_shell(&scratch).json();
     assert_eq!(compared["leanest"], json!([]));
     assert!(compared["service"]["replayed_share"].as_f64().unwrap() < 0.1);
     scratch
